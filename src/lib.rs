@@ -1,0 +1,4 @@
+//! Redis patterns as tower middleware.
+
+#[cfg(feature = "testing")]
+pub mod testing;
