@@ -1,0 +1,121 @@
+//! How patterns build and run a command or a script.
+
+use std::time::Duration;
+
+use redis::{Cmd, FromRedisValue, ToRedisArgs, Value};
+use tracing::Instrument;
+
+use super::dedicated::Dedicated;
+use super::dispatch::Dispatch;
+use super::failure;
+use super::handle::Redis;
+use super::keyspace::KeyName;
+use super::script::Script;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Enough for most calls, so that adding arguments seldom reallocates.
+const USUAL_ARGUMENTS: usize = 12;
+const USUAL_BYTES: usize = 256;
+
+#[must_use]
+pub(crate) struct Call<'a> {
+    redis: &'a Redis,
+    name: &'static str,
+    command: Cmd,
+    slot: u16,
+    script: Option<&'static Script>,
+}
+
+impl Redis {
+    /// A command whose first argument is `key`.
+    pub(crate) fn command(&self, name: &'static str, key: &KeyName) -> Call<'_> {
+        self.command_at(name, key).arg(key)
+    }
+
+    /// A command for the server that holds `key`, which the caller places among the arguments.
+    pub(crate) fn command_at(&self, name: &'static str, key: impl AsRef<[u8]>) -> Call<'_> {
+        let mut command = Cmd::with_capacity(USUAL_ARGUMENTS, USUAL_BYTES);
+        command.arg(name);
+        Call {
+            redis: self,
+            name,
+            command,
+            slot: self.topology().slot(key.as_ref()),
+            script: None,
+        }
+    }
+
+    /// A script over `keys`, which must share a [`batch_group`](Self::batch_group).
+    pub(crate) fn script<'k>(
+        &self,
+        script: &'static Script,
+        keys: impl IntoIterator<Item = &'k KeyName, IntoIter: Clone>,
+    ) -> Call<'_> {
+        let keys = keys.into_iter();
+        let first = keys.clone().next().map_or("", KeyName::as_str);
+        let mut call = self.command_at("EVALSHA", first);
+        call.script = Some(script);
+        call.command.arg(script.hash()).arg(keys.clone().count());
+        keys.fold(call, Call::arg)
+    }
+
+    /// Keys of one group may meet in a script: the slot on a Cluster, and 0 elsewhere.
+    pub(crate) fn batch_group(&self, key: &KeyName) -> u16 {
+        self.topology().slot(key.as_ref())
+    }
+}
+
+impl Call<'_> {
+    /// A slice or `Vec` adds each of its items, except that bytes are one argument.
+    pub(crate) fn arg(mut self, argument: impl ToRedisArgs) -> Self {
+        self.command.arg(argument);
+        self
+    }
+
+    /// Runs on a shared connection, within the handle's deadline.
+    ///
+    /// Two calls are ordered only if the first was answered before the second began.
+    pub(crate) async fn run<T: FromRedisValue>(self) -> Result<T> {
+        let dispatch = Dispatch::new(self.redis.topology(), self.slot, self.script);
+        let reply = dispatch.shared(self.command).instrument(span(self.name));
+        read(self.redis, reply.await?)
+    }
+
+    /// As [`run`](Self::run), for a call that a `Batcher` has gathered already.
+    pub(crate) async fn run_batch<T: FromRedisValue>(self) -> Result<T> {
+        // On a Cluster batches stop at slots, and still gain from sharing a write.
+        if self.redis.is_cluster() {
+            return self.run().await;
+        }
+        let dispatch = Dispatch::new(self.redis.topology(), self.slot, self.script);
+        let reply = dispatch.shared_at_once(self.command);
+        read(self.redis, reply.instrument(span(self.name)).await?)
+    }
+
+    /// Runs on `connection`, within the handle's deadline plus `blocks_for`.
+    pub(crate) async fn run_on<T: FromRedisValue>(
+        self,
+        connection: &mut Dedicated,
+        blocks_for: Duration,
+    ) -> Result<T> {
+        let dispatch = Dispatch::new(self.redis.topology(), self.slot, self.script);
+        let reply = dispatch.dedicated(self.command, connection, blocks_for);
+        read(self.redis, reply.instrument(span(self.name)).await?)
+    }
+}
+
+fn span(command: &'static str) -> tracing::Span {
+    tracing::debug_span!("redis", command)
+}
+
+fn read<T: FromRedisValue>(redis: &Redis, reply: Value) -> Result<T> {
+    let Value::ServerError(refusal) = reply else {
+        return T::from_redis_value(reply).map_err(|_| Error::unexpected_reply());
+    };
+    let error = failure::refused(refusal);
+    // The breaker logs lost connections. A server that answers, but will not serve, is logged here.
+    if error.kind() == ErrorKind::Unavailable && redis.refusal_log().is_due() {
+        tracing::warn!(%error, "Redis refuses commands");
+    }
+    Err(error)
+}

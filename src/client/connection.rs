@@ -1,0 +1,158 @@
+//! The application's own commands, on the handle's pool.
+
+use std::io;
+
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::{Arg, Cmd, Pipeline, RedisError, RedisFuture, Value};
+
+use super::dispatch::Dispatch;
+use super::handle::Redis;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Commands that would block a shared connection, or change it for everyone else.
+#[rustfmt::skip]
+const NEED_OWN_CONNECTION: &[&str] = &[
+    "AUTH", "BLMOVE", "BLMPOP", "BLPOP", "BRPOP", "BRPOPLPUSH", "BZMPOP", "BZPOPMAX", "BZPOPMIN",
+    "HELLO", "MONITOR", "MULTI", "PSUBSCRIBE", "QUIT", "RESET", "SELECT", "SSUBSCRIBE", "SUBSCRIBE",
+    "WAIT", "WAITAOF", "WATCH",
+];
+
+/// Runs the redis crate's commands, pipelines and scripts on a handle's pool, with its deadline
+/// and circuit breaker. Keys get no prefix.
+///
+/// Commands that block or change the connection, such as `BLPOP` and `WATCH`, are refused: use
+/// [`Redis::dedicated_connection`]. On a Cluster a command goes to the master of its key, and one
+/// without a key goes to a single master.
+///
+/// ```no_run
+/// # async fn run(redis: redis_layers::Redis) -> redis::RedisResult<()> {
+/// use redis::AsyncCommands;
+///
+/// let views: u64 = redis.connection().hincr("views", "home", 1).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Connection(Redis);
+
+impl Redis {
+    /// A connection for the application's own commands. It costs nothing to make.
+    pub fn connection(&self) -> Connection {
+        Connection(self.clone())
+    }
+
+    /// A new connection to the master that holds `key`, for commands that block or watch.
+    ///
+    /// It is the caller's alone: it has no deadline, and follows no failover.
+    pub async fn dedicated_connection(
+        &self,
+        key: impl AsRef<[u8]>,
+    ) -> Result<MultiplexedConnection> {
+        let topology = self.topology();
+        let node = topology.node_for(topology.slot(key.as_ref())).await?;
+        Ok(node.server().dedicated().await?.connection)
+    }
+}
+
+impl Connection {
+    /// The slot of the command's likely key. A wrong guess costs one redirect.
+    fn slot_for(&self, command: &Cmd) -> Result<u16> {
+        let arguments = command.args_iter().map(|argument| match argument {
+            Arg::Simple(bytes) => bytes,
+            _ => &[],
+        });
+        let name = arguments.clone().next().unwrap_or_default();
+        let is = |text: &[u8], word: &str| text.eq_ignore_ascii_case(word.as_bytes());
+        let is_any = |names: &[&str]| names.iter().any(|word| is(name, word));
+        let blocks = is_any(&["XREAD", "XREADGROUP"])
+            && arguments
+                .clone()
+                .take_while(|argument| !is(argument, "STREAMS"))
+                .any(|argument| is(argument, "BLOCK"));
+        if name.is_empty() {
+            return Err(Error::invalid_input("the command is empty"));
+        }
+        if blocks || is_any(NEED_OWN_CONNECTION) {
+            return Err(Error::invalid_input(format!(
+                "{} cannot run on a shared connection; use `Redis::dedicated_connection`",
+                String::from_utf8_lossy(name)
+            )));
+        }
+        let position = if is_any(&["EVAL", "EVALSHA", "FCALL"]) {
+            3
+        } else {
+            1
+        };
+        let key = arguments.clone().nth(position).unwrap_or_default();
+        Ok(self.0.topology().slot(key))
+    }
+
+    async fn run(&self, command: &Cmd) -> Result<Value> {
+        let topology = self.0.topology();
+        let dispatch = Dispatch::new(topology, self.slot_for(command)?, None);
+        let loads_script = (command.args_iter().take(2))
+            .eq([Arg::Simple(&b"SCRIPT"[..]), Arg::Simple(&b"LOAD"[..])]);
+        if loads_script && topology.is_cluster {
+            // `redis::Script` loads without a key, and then expects every master to know it.
+            let masters = topology.masters();
+            let loading = masters.iter().map(|master| master.send(command.clone()));
+            futures_util::future::join_all(loading).await;
+        }
+        dispatch.shared(command.clone()).await
+    }
+
+    async fn run_all(&self, pipeline: &Pipeline) -> Result<Vec<Value>> {
+        let topology = self.0.topology();
+        let slots = pipeline.cmd_iter().map(|command| self.slot_for(command));
+        let slots: Vec<u16> = slots.collect::<Result<_>>()?;
+        let Some(&slot) = slots.first() else {
+            return Ok(Vec::new());
+        };
+        let dispatch = Dispatch::new(topology, slot, None);
+        let node = topology.node_for(slot).await?;
+        let server = node.server();
+        let mut replies = server.exchange(pipeline, server.deadline()).await?;
+        for (reply, command) in replies.iter_mut().zip(pipeline.cmd_iter()) {
+            let Value::ServerError(refusal) = reply else {
+                continue;
+            };
+            if pipeline.is_transaction() {
+                topology.suspicion.notify_one();
+                return Err(super::failure::refused(refusal.clone()));
+            }
+            if matches!(refusal.code(), "MOVED" | "ASK") {
+                let (node, command) = (node.clone(), command.clone());
+                let redirected = dispatch.after_refusal(node, command, refusal.clone(), None);
+                *reply = redirected.await?;
+            }
+        }
+        Ok(replies)
+    }
+}
+
+impl ConnectionLike for Connection {
+    fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
+        Box::pin(async move { self.run(command).await.map_err(to_redis_error) })
+    }
+
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        pipeline: &'a Pipeline,
+        _offset: usize,
+        _count: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
+        Box::pin(async move { self.run_all(pipeline).await.map_err(to_redis_error) })
+    }
+
+    fn get_db(&self) -> i64 {
+        self.0.database()
+    }
+}
+
+fn to_redis_error(error: Error) -> RedisError {
+    let kind = match error.kind() {
+        ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+        ErrorKind::Unavailable => io::ErrorKind::NotConnected,
+        _ => return (redis::ErrorKind::Client, "redis-layers", error.to_string()).into(),
+    };
+    io::Error::new(kind, error).into()
+}

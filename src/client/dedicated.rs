@@ -1,0 +1,85 @@
+//! A connection for one caller, for commands that block.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{Pipeline, Value};
+use tokio::time::{Instant, timeout_at};
+
+use super::failure;
+use super::lease::millis;
+use super::link::Link;
+use super::node::Node;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Used with `Call::run_on`. It connects on first use, and again after a fault or a failover.
+///
+/// Cancelling a call closes the connection, so that no blocked command stays behind.
+#[derive(Default)]
+pub(crate) struct Dedicated {
+    open: Option<(Arc<Node>, Link)>,
+}
+
+impl Dedicated {
+    /// How many replicas have this connection's writes, once `wanted` do or `limit` has passed.
+    pub(crate) async fn wait_for_replicas(&mut self, wanted: u32, limit: Duration) -> Result<u32> {
+        // On a new connection WAIT would succeed at once, with nothing to wait for.
+        let (node, link) = self.open.take().ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unavailable,
+                "the connection broke before replicas confirmed the write",
+            )
+        })?;
+        let mut wait = Pipeline::new();
+        wait.cmd("WAIT").arg(wanted).arg(millis(limit));
+        let deadline = node.server().deadline() + limit;
+        match self.exchange_on(node, link, &wait, deadline).await?.pop() {
+            Some(Value::Int(count)) => u32::try_from(count).map_err(|_| Error::unexpected_reply()),
+            Some(Value::ServerError(refusal)) => Err(failure::refused(refusal)),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    pub(super) async fn exchange(
+        &mut self,
+        node: &Arc<Node>,
+        pipeline: &Pipeline,
+        deadline: Instant,
+    ) -> Result<Vec<Value>> {
+        let server = node.server();
+        server.breaker.check()?;
+        let mut reusable = self.open.take().filter(|(at, _)| Arc::ptr_eq(at, node));
+        if let Some((_, link)) = &mut reusable
+            && (link.is_broken() || link.is_closed().await)
+        {
+            reusable = None;
+        }
+        let link = match reusable {
+            Some((_, link)) => link,
+            None => timeout_at(deadline, server.dedicated())
+                .await
+                .map_err(|_| server.timed_out())??,
+        };
+        self.exchange_on(Arc::clone(node), link, pipeline, deadline)
+            .await
+    }
+
+    async fn exchange_on(
+        &mut self,
+        node: Arc<Node>,
+        mut link: Link,
+        pipeline: &Pipeline,
+        deadline: Instant,
+    ) -> Result<Vec<Value>> {
+        let exchange = node.server().exchange_on(&mut link, pipeline, deadline);
+        let replies = node.retired.run_until_cancelled(exchange).await;
+        let replies = replies.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unavailable,
+                "Redis failed over; the operation may have run",
+            )
+        })??;
+        self.open = Some((node, link));
+        Ok(replies)
+    }
+}

@@ -1,0 +1,140 @@
+//! The handle that every layer and service shares.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bb8_redis::RedisConnectionManager;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::builder::RedisBuilder;
+use super::listener::Registry;
+use super::topology::Topology;
+use crate::error::{Error, ErrorKind, Result};
+use crate::telemetry::LogThrottle;
+
+/// A handle to Redis, shared by every layer and service. Clones are cheap and share one pool.
+///
+/// Each operation has one deadline. When a server stops answering, operations on it fail at once
+/// until it is back. Connections and background tasks end when the last clone is dropped.
+///
+/// ```no_run
+/// # async fn run() -> redis_layers::Result<()> {
+/// let redis = redis_layers::Redis::connect("redis://127.0.0.1").await?;
+/// println!("Redis answers in {:?}", redis.health().await?.latency());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Redis(Arc<Shared>);
+
+struct Shared {
+    topology: Arc<Topology>,
+    prefix: String,
+    database: i64,
+    registry: Registry,
+    runtime: Handle,
+    token_prefix: String,
+    tokens_issued: AtomicU64,
+    refusal_log: LogThrottle,
+    _tasks: Vec<AbortOnDropHandle<()>>,
+}
+
+impl Redis {
+    /// Connects with the default settings. [`RedisBuilder::connect`] lists the forms of URL.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self> {
+        Self::builder().connect(url).await
+    }
+
+    /// Uses a pool that the application already has, with the default settings.
+    /// See [`RedisBuilder::with_pool`].
+    pub fn from_pool(pool: bb8::Pool<RedisConnectionManager>) -> Result<Self> {
+        Self::builder().with_pool(pool)
+    }
+
+    /// Starts on a handle with other settings.
+    pub fn builder() -> RedisBuilder {
+        RedisBuilder::default()
+    }
+
+    pub(super) fn new(
+        topology: Arc<Topology>,
+        prefix: String,
+        database: i64,
+        runtime: Handle,
+        tasks: Vec<AbortOnDropHandle<()>>,
+    ) -> Result<Self> {
+        let mut random = [0; 12];
+        getrandom::fill(&mut random).map_err(|cause| {
+            let message = "the system gives no random numbers";
+            Error::caused_by(ErrorKind::Config, message, cause.to_string())
+        })?;
+        Ok(Self(Arc::new(Shared {
+            topology,
+            prefix,
+            database,
+            registry: Registry::default(),
+            runtime,
+            token_prefix: URL_SAFE_NO_PAD.encode(random),
+            tokens_issued: AtomicU64::new(0),
+            refusal_log: LogThrottle::default(),
+            _tasks: tasks,
+        })))
+    }
+
+    pub(crate) fn prefix(&self) -> &str {
+        &self.0.prefix
+    }
+
+    /// The deadline of one operation.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.0.topology.settings.timeout
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.0.topology.is_cluster
+    }
+
+    /// URL-safe text that no other call on any handle gives. It is not a secret.
+    pub(crate) fn unique_token(&self) -> String {
+        let serial = self.0.tokens_issued.fetch_add(1, Relaxed);
+        format!("{}{serial:x}", self.0.token_prefix)
+    }
+
+    /// Spawns on the handle's runtime, so that it also works in a `Drop` on any thread.
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.0.runtime.spawn(task)
+    }
+
+    pub(super) fn topology(&self) -> &Topology {
+        &self.0.topology
+    }
+
+    pub(super) fn database(&self) -> i64 {
+        self.0.database
+    }
+
+    pub(super) fn registry(&self) -> &Registry {
+        &self.0.registry
+    }
+
+    pub(super) fn refusal_log(&self) -> &LogThrottle {
+        &self.0.refusal_log
+    }
+}
+
+impl fmt::Debug for Redis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Redis")
+            .field("prefix", &self.prefix())
+            .field("timeout", &self.timeout())
+            .finish_non_exhaustive()
+    }
+}

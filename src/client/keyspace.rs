@@ -1,0 +1,152 @@
+//! Key names: `prefix:kind:name:{part}:suffix`.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use redis::{RedisWrite, ToRedisArgs};
+use sha2::{Digest, Sha256};
+
+use super::handle::Redis;
+
+/// A part that is longer than this once escaped is replaced by its digest.
+const MAX_PART_BYTES: usize = 96;
+
+/// Braces would move the hash slot, and `#` marks a digest.
+const IN_PART: &AsciiSet = &CONTROLS.add(b'%').add(b'{').add(b'}').add(b'#').add(b' ');
+const IN_SEGMENT: &AsciiSet = &IN_PART.add(b':');
+
+/// The keys of one named layer or service.
+#[derive(Clone, Debug)]
+pub(crate) struct Keyspace(Arc<str>);
+
+impl Keyspace {
+    /// `kind` names the pattern and its format version, such as `lock1`.
+    pub(crate) fn new(redis: &Redis, kind: &'static str, name: &str) -> Self {
+        let mut base = format!("{}:{kind}:", redis.prefix());
+        push_escaped(&mut base, name.as_bytes(), IN_SEGMENT);
+        Self(base.into())
+    }
+
+    /// `prefix:kind:name:{part}`. The part alone decides the slot, and may be anything.
+    pub(crate) fn key(&self, part: impl AsRef<[u8]>) -> KeyName {
+        let part = part.as_ref();
+        let mut key = String::with_capacity(self.0.len() + part.len().min(MAX_PART_BYTES) + 8);
+        key.push_str(&self.0);
+        key.push_str(":{");
+        push_escaped(&mut key, part, IN_PART);
+        key.push('}');
+        KeyName(key)
+    }
+
+    /// `prefix:kind:name`, for a channel or a key that is used alone.
+    pub(crate) fn root(&self) -> KeyName {
+        KeyName(self.0.to_string())
+    }
+}
+
+/// The full name of a key. It is printable ASCII.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KeyName(String);
+
+impl KeyName {
+    /// `self:segment`, in the same slot. The segment may be anything.
+    pub(crate) fn child(&self, segment: impl AsRef<[u8]>) -> Self {
+        let segment = segment.as_ref();
+        let mut key = String::with_capacity(self.0.len() + segment.len().min(MAX_PART_BYTES) + 1);
+        key.push_str(&self.0);
+        key.push(':');
+        push_escaped(&mut key, segment, IN_SEGMENT);
+        Self(key)
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl AsRef<[u8]> for KeyName {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl ToRedisArgs for KeyName {
+    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
+        out.write_arg(self.as_ref());
+    }
+}
+
+fn push_escaped(key: &mut String, text: &[u8], escaped: &'static AsciiSet) {
+    let start = key.len();
+    if text.len() <= MAX_PART_BYTES {
+        key.extend(percent_encode(text, escaped));
+    }
+    if text.is_empty() {
+        // Redis ignores an empty hash tag.
+        key.push('#');
+    } else if key.len() == start || key.len() - start > MAX_PART_BYTES {
+        key.truncate(start);
+        key.push('#');
+        key.push_str(&digest(text));
+    }
+}
+
+/// The first 192 bits of SHA-256, as 32 characters of URL-safe Base64.
+pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
+    URL_SAFE_NO_PAD.encode(&Sha256::digest(bytes)[..24])
+}
+
+/// The Cluster slot of a key.
+pub(super) fn slot_of(key: &[u8]) -> u16 {
+    let tag = key.iter().position(|&byte| byte == b'{').and_then(|open| {
+        let rest = &key[open + 1..];
+        let close = rest.iter().position(|&byte| byte == b'}')?;
+        (close > 0).then(|| &rest[..close])
+    });
+    crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key)) % 16384
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn keyspace() -> Keyspace {
+        Keyspace("rl:test1:name".into())
+    }
+
+    #[test]
+    fn slots_are_those_of_redis() {
+        assert_eq!(slot_of(b"123456789"), 0x31C3);
+        assert_eq!(slot_of(b"a{123456789}{b}"), 0x31C3);
+        assert_ne!(slot_of(b"a{}{123456789}"), 0x31C3);
+    }
+
+    #[test]
+    fn names_keep_their_stored_form() {
+        let name = |part: &str| keyspace().key(part).child("a:b").0;
+        assert_eq!(name("user:7"), "rl:test1:name:{user:7}:a%3Ab");
+        assert_eq!(name("{é} #"), "rl:test1:name:{%7B%C3%A9%7D%20%23}:a%3Ab");
+        assert_eq!(name(""), "rl:test1:name:{#}:a%3Ab");
+        assert_eq!(digest("abc"), "ungWv48Bz-pBQUDeXa4iI7ADYaOWF3qc");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_text_gives_a_distinct_bounded_key_in_its_slot(
+            parts in prop::array::uniform4("[a:{}%#]{0,3}|[a{]{90,200}"),
+        ) {
+            let [a, b, c, d] = &parts;
+            let (first, second) = (keyspace().key(a).child(b), keyspace().key(c).child(d));
+            prop_assert_eq!(first == second, (a, b) == (c, d));
+            prop_assert!(first.0.len() <= 20 + 2 * MAX_PART_BYTES);
+            prop_assert_eq!(slot_of(first.as_ref()), slot_of(keyspace().key(a).as_ref()));
+        }
+    }
+}

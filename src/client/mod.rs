@@ -1,0 +1,41 @@
+//! The [`Redis`] handle. Nothing outside this module touches connections, retries or topology.
+//!
+//! A command is sent again only when Redis said that it did not run it (`NOSCRIPT`, `MOVED`,
+//! `ASK`, `TRYAGAIN`, `READONLY`), so scripts need no protection against the client's own retries.
+
+mod batch;
+mod breaker;
+mod builder;
+mod call;
+mod cluster;
+mod connection;
+mod connector;
+mod dedicated;
+mod dispatch;
+mod endpoint;
+mod failure;
+mod feed;
+mod handle;
+mod health;
+mod keyspace;
+mod lease;
+mod link;
+mod listener;
+mod node;
+mod script;
+mod sentinel;
+#[cfg(feature = "tls")]
+mod tls;
+mod topology;
+
+pub(crate) use batch::{Batch, Batcher};
+pub use builder::RedisBuilder;
+pub use connection::Connection;
+pub(crate) use dedicated::Dedicated;
+pub(crate) use failure::refusal_code;
+pub use handle::Redis;
+pub use health::Health;
+pub(crate) use keyspace::{KeyName, Keyspace, digest};
+pub(crate) use lease::{keep_alive, millis};
+pub(crate) use listener::{Event, Listener, Topic};
+pub(crate) use script::Script;

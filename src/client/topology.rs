@@ -1,0 +1,137 @@
+//! Which server holds a key. Standalone, Sentinel and Cluster differ only in who updates this.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use redis::ConnectionInfo;
+use tokio::sync::{Notify, watch};
+
+use super::connector::{Connector, Settings};
+use super::endpoint::Address;
+use super::keyspace::slot_of;
+use super::node::Node;
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) const ALL_SLOTS: RangeInclusive<u16> = 0..=16383;
+
+/// Slot ranges and their masters.
+pub(super) type Layout = Vec<(RangeInclusive<u16>, Address)>;
+
+pub(super) struct Topology {
+    /// Sorted by slot. Empty until the first discovery.
+    routes: ArcSwap<Vec<(RangeInclusive<u16>, Arc<Node>)>>,
+    nodes: Mutex<HashMap<Address, Arc<Node>>>,
+    /// The credentials and transport of discovered servers. `None` when there is only one.
+    template: Option<ConnectionInfo>,
+    discovery: watch::Sender<Option<Result<()>>>,
+    /// Notified when the routes may be out of date.
+    pub(super) suspicion: Arc<Notify>,
+    pub(super) settings: Settings,
+    pub(super) is_cluster: bool,
+}
+
+impl Topology {
+    pub(super) fn single(connector: Connector) -> Self {
+        let topology = Self::new(None, connector.settings, false);
+        let node = Node::new(connector, Arc::clone(&topology.suspicion));
+        let routes = vec![(ALL_SLOTS, Arc::new(node))];
+        topology.routes.store(Arc::new(routes));
+        topology.discovery.send_replace(Some(Ok(())));
+        topology
+    }
+
+    pub(super) fn new(
+        template: Option<ConnectionInfo>,
+        settings: Settings,
+        is_cluster: bool,
+    ) -> Self {
+        Self {
+            routes: ArcSwap::default(),
+            nodes: Mutex::default(),
+            template,
+            discovery: watch::Sender::new(None),
+            suspicion: Arc::default(),
+            settings,
+            is_cluster,
+        }
+    }
+
+    /// Always 0 outside a Cluster.
+    pub(super) fn slot(&self, key: &[u8]) -> u16 {
+        if self.is_cluster { slot_of(key) } else { 0 }
+    }
+
+    pub(super) async fn node_for(&self, slot: u16) -> Result<Arc<Node>> {
+        if let Some(node) = self.route(slot) {
+            return Ok(node);
+        }
+        self.suspicion.notify_one();
+        let discovered = tokio::time::timeout(self.settings.timeout, self.discovered());
+        Box::pin(discovered).await.unwrap_or(Ok(()))?;
+        self.route(slot).ok_or_else(|| {
+            let message = format!("no Redis master is known for slot {slot}");
+            Error::new(ErrorKind::Unavailable, message)
+        })
+    }
+
+    fn route(&self, slot: u16) -> Option<Arc<Node>> {
+        let routes = self.routes.load();
+        let (slots, node) = routes.get(routes.partition_point(|(slots, _)| *slots.end() < slot))?;
+        slots.contains(&slot).then(|| Arc::clone(node))
+    }
+
+    /// Waits for the first attempt at discovery, and gives the outcome of the latest.
+    pub(super) async fn discovered(&self) -> Result<()> {
+        let mut discovery = self.discovery.subscribe();
+        let outcome = discovery.wait_for(Option::is_some).await;
+        outcome.ok().and_then(|seen| seen.clone()).unwrap_or(Ok(()))
+    }
+
+    pub(super) fn masters(&self) -> Vec<Arc<Node>> {
+        let mut masters: Vec<Arc<Node>> = Vec::new();
+        for (_, node) in self.routes.load().iter() {
+            if !masters.iter().any(|known| Arc::ptr_eq(known, node)) {
+                masters.push(Arc::clone(node));
+            }
+        }
+        masters
+    }
+
+    /// The server at `address`, which a redirect may name before discovery has seen it.
+    pub(super) fn node_at(&self, address: &Address) -> Option<Arc<Node>> {
+        let template = self.template.as_ref()?;
+        let mut nodes = self.nodes.lock();
+        let node = nodes.entry(address.clone()).or_insert_with(|| {
+            let connector = Connector::new(address.like(template), self.settings);
+            Arc::new(Node::new(connector, Arc::clone(&self.suspicion)))
+        });
+        Some(Arc::clone(node))
+    }
+
+    /// After a failure the old routes stay: the masters may be fine.
+    pub(super) fn update(&self, layout: Result<Layout>) {
+        let outcome = layout.map(|mut layout| {
+            layout.sort_by_key(|(slots, _)| *slots.start());
+            let routes = layout
+                .iter()
+                .filter_map(|(slots, address)| Some((slots.clone(), self.node_at(address)?)));
+            self.routes.store(Arc::new(routes.collect()));
+            self.nodes.lock().retain(|address, node| {
+                let is_master = layout.iter().any(|(_, master)| master == address);
+                if !is_master {
+                    tracing::debug!(server = %node.server().connector.label, "no longer a master");
+                    node.retired.cancel();
+                }
+                is_master
+            });
+        });
+        let was_failing = matches!(*self.discovery.borrow(), Some(Err(_)));
+        if let (Err(cause), false) = (&outcome, was_failing) {
+            tracing::warn!(%cause, "cannot find out which Redis servers are masters");
+        }
+        self.discovery.send_replace(Some(outcome));
+    }
+}

@@ -1,0 +1,27 @@
+//! tonic 0.14.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use http::request::Parts;
+use tonic::transport::server::TcpConnectInfo;
+use tonic::{Code, Status};
+
+use crate::error::Error;
+use crate::middleware::Rejection;
+
+/// tonic adds this beside its `TlsConnectInfo` too.
+pub(super) fn peer(request: &Parts) -> Option<SocketAddr> {
+    request.extensions.get::<TcpConnectInfo>()?.remote_addr()
+}
+
+/// Answers as its [`Rejection`] would, so that handlers can use `?`.
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let rejection = Rejection::from(error.clone());
+        let code = Code::from_i32(rejection.kind().grpc_code().into());
+        let mut status = Self::new(code, rejection.detail());
+        status.set_source(Arc::new(error));
+        status
+    }
+}

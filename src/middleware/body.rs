@@ -1,0 +1,112 @@
+//! The response body of every layer.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+use crate::error::{BoxError, Error, ErrorKind};
+
+pin_project! {
+    /// The response body of every layer: the inner service's, or one that the layer made.
+    ///
+    /// Frames, trailers and size hints pass through unchanged.
+    pub struct ResponseBody<B> {
+        #[pin]
+        kind: Kind<B>,
+    }
+}
+
+pin_project! {
+    #[project = KindProjection]
+    enum Kind<B> {
+        Inner { #[pin] body: B },
+        Full { data: Bytes, trailers: Option<Box<HeaderMap>> },
+        Boxed { body: Pin<Box<dyn Body<Data = Bytes, Error = Error> + Send>> },
+    }
+}
+
+impl<B> ResponseBody<B> {
+    pub(crate) fn inner(body: B) -> Self {
+        Self {
+            kind: Kind::Inner { body },
+        }
+    }
+
+    pub(crate) fn full(data: Bytes, trailers: Option<HeaderMap>) -> Self {
+        let trailers = trailers.map(Box::new);
+        Self {
+            kind: Kind::Full { data, trailers },
+        }
+    }
+
+    /// A pattern's own body, usually around [`inner`](Self::inner).
+    pub(crate) fn boxed(body: impl Body<Data = Bytes, Error = Error> + Send + 'static) -> Self {
+        let body = Box::pin(body);
+        Self {
+            kind: Kind::Boxed { body },
+        }
+    }
+}
+
+impl<B> Default for ResponseBody<B> {
+    fn default() -> Self {
+        Self::full(Bytes::new(), None)
+    }
+}
+
+impl<B> Body for ResponseBody<B>
+where
+    B: Body<Data = Bytes>,
+    B::Error: Into<BoxError>,
+{
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        match self.project().kind.project() {
+            KindProjection::Inner { body } => body
+                .poll_frame(cx)
+                .map_err(|cause| Error::caused_by(ErrorKind::Application, "a body failed", cause)),
+            KindProjection::Full { data, trailers } => Poll::Ready(if data.is_empty() {
+                trailers.take().map(|fields| Ok(Frame::trailers(*fields)))
+            } else {
+                Some(Ok(Frame::data(std::mem::take(data))))
+            }),
+            KindProjection::Boxed { body } => body.as_mut().poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.kind {
+            Kind::Inner { body } => body.is_end_stream(),
+            Kind::Full { data, trailers } => data.is_empty() && trailers.is_none(),
+            Kind::Boxed { body } => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.kind {
+            Kind::Inner { body } => body.size_hint(),
+            // With an exact size HTTP/1 would not chunk, and so could not send the trailers.
+            Kind::Full {
+                trailers: Some(_), ..
+            } => SizeHint::default(),
+            Kind::Full { data, .. } => SizeHint::with_exact(data.len() as u64),
+            Kind::Boxed { body } => body.size_hint(),
+        }
+    }
+}
+
+impl<B> fmt::Debug for ResponseBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseBody").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,87 @@
+//! The response future of every layer.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_util::future::BoxFuture;
+use http::{HeaderName, HeaderValue, Response};
+use pin_project_lite::pin_project;
+
+use super::body::ResponseBody;
+
+pin_project! {
+    /// The response future of every layer's service.
+    pub struct ResponseFuture<F, B, E> {
+        #[pin]
+        kind: Kind<F, B, E>,
+    }
+}
+
+pin_project! {
+    #[project = KindProjection]
+    enum Kind<F, B, E> {
+        Inner { #[pin] future: F, headers: Vec<(HeaderName, HeaderValue)> },
+        Ready { response: Option<Response<ResponseBody<B>>> },
+        Boxed { future: BoxFuture<'static, Result<Response<ResponseBody<B>>, E>> },
+    }
+}
+
+impl<F, B, E> ResponseFuture<F, B, E> {
+    /// The inner service's response, unchanged.
+    pub(crate) fn inner(future: F) -> Self {
+        Self::inner_with(future, Vec::new())
+    }
+
+    /// The inner service's response, with `headers` appended.
+    pub(crate) fn inner_with(future: F, headers: Vec<(HeaderName, HeaderValue)>) -> Self {
+        Self {
+            kind: Kind::Inner { future, headers },
+        }
+    }
+
+    pub(crate) fn ready(response: Response<ResponseBody<B>>) -> Self {
+        let response = Some(response);
+        Self {
+            kind: Kind::Ready { response },
+        }
+    }
+
+    pub(crate) fn boxed(
+        future: impl Future<Output = Result<Response<ResponseBody<B>>, E>> + Send + 'static,
+    ) -> Self {
+        let future = Box::pin(future);
+        Self {
+            kind: Kind::Boxed { future },
+        }
+    }
+}
+
+impl<F, B, E> Future for ResponseFuture<F, B, E>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+{
+    type Output = Result<Response<ResponseBody<B>>, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.project().kind.project() {
+            KindProjection::Inner { future, headers } => {
+                let mut response = ready!(future.poll(cx))?;
+                for (name, value) in headers.drain(..) {
+                    response.headers_mut().append(name, value);
+                }
+                Poll::Ready(Ok(response.map(ResponseBody::inner)))
+            }
+            KindProjection::Ready { response } => {
+                response.take().map(Ok).map_or(Poll::Pending, Poll::Ready)
+            }
+            KindProjection::Boxed { future } => future.as_mut().poll(cx),
+        }
+    }
+}
+
+impl<F, B, E> fmt::Debug for ResponseFuture<F, B, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

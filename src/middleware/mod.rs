@@ -1,0 +1,25 @@
+//! What the layers share: keys, rejections, options, bodies and the response future.
+
+mod body;
+mod client_ip;
+mod future;
+mod key;
+mod options;
+mod path;
+mod privacy;
+mod rejection;
+mod request_body;
+mod service;
+
+pub use body::ResponseBody;
+pub use client_ip::{ClientIp, PeerAddr};
+pub use future::ResponseFuture;
+pub use key::Key;
+pub use options::OnFailure;
+pub(crate) use options::{Options, layer_options};
+pub(crate) use path::original_uri;
+pub(crate) use privacy::Privacy;
+pub(crate) use rejection::Protocol;
+pub use rejection::{Rejection, RejectionKind};
+pub use request_body::RequestBody;
+pub(crate) use service::{layer_service, take_ready};

@@ -1,0 +1,259 @@
+//! A refusal, and how it reads in HTTP and in gRPC.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::Serialize;
+
+use crate::error::{Error, ErrorKind};
+
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+const IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
+
+/// How a request wants its answer.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Protocol {
+    #[default]
+    Http,
+    /// With the request's content type, which may be that of gRPC-Web.
+    Grpc(HeaderValue),
+}
+
+impl Protocol {
+    pub(crate) fn of(headers: &HeaderMap) -> Self {
+        const GRPC: &[u8] = b"application/grpc";
+        let content_type = headers.get(CONTENT_TYPE).filter(|value| {
+            let start = value.as_bytes().trim_ascii_start().get(..GRPC.len());
+            start.is_some_and(|start| start.eq_ignore_ascii_case(GRPC))
+        });
+        content_type.map_or(Self::Http, |value| Self::Grpc(value.clone()))
+    }
+
+    pub(crate) fn is_grpc(&self) -> bool {
+        matches!(self, Self::Grpc(_))
+    }
+}
+
+/// Why a request was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RejectionKind {
+    /// The quota is used up: 429, `RESOURCE_EXHAUSTED`.
+    RateLimited,
+    /// Another request holds the lock or the idempotency key: 409, `ABORTED`.
+    Busy,
+    /// A lock was lost while the handler ran, so its work may be half done: 503, `ABORTED`.
+    Lost,
+    /// Redis failed, or a backlog is full: 503, `UNAVAILABLE`.
+    Unavailable,
+    /// The request lacks something, or has it in a wrong form: 400, `INVALID_ARGUMENT`.
+    InvalidRequest,
+    /// The request is over a size limit: 413, `OUT_OF_RANGE`.
+    TooLarge,
+    /// An idempotency key was used before with another payload: 422, `FAILED_PRECONDITION`.
+    PayloadMismatch,
+    /// The server is set up wrongly, or failed itself: 500, `INTERNAL`.
+    Internal,
+}
+
+impl RejectionKind {
+    fn codes(self) -> (StatusCode, u16) {
+        match self {
+            Self::RateLimited => (StatusCode::TOO_MANY_REQUESTS, 8),
+            Self::Busy => (StatusCode::CONFLICT, 10),
+            Self::Lost => (StatusCode::SERVICE_UNAVAILABLE, 10),
+            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, 14),
+            Self::InvalidRequest => (StatusCode::BAD_REQUEST, 3),
+            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, 11),
+            Self::PayloadMismatch => (StatusCode::UNPROCESSABLE_ENTITY, 9),
+            Self::Internal => (StatusCode::INTERNAL_SERVER_ERROR, 13),
+        }
+    }
+
+    pub(crate) fn grpc_code(self) -> u16 {
+        self.codes().1
+    }
+}
+
+/// A layer's refusal of a request.
+///
+/// It is answered as `application/problem+json`, or to gRPC as a trailers-only response. A layer's
+/// `on_reject` can replace that, and outer layers find it in the response's extensions.
+#[derive(Clone, Debug)]
+pub struct Rejection(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: RejectionKind,
+    detail: Cow<'static, str>,
+    retry_after: Option<Duration>,
+    headers: Vec<(HeaderName, HeaderValue)>,
+    error: Option<Error>,
+    protocol: Protocol,
+}
+
+#[derive(Serialize)]
+struct Problem<'a> {
+    title: Option<&'a str>,
+    status: u16,
+    detail: &'a str,
+}
+
+impl Rejection {
+    /// The client reads `detail`.
+    pub(crate) fn new(kind: RejectionKind, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            detail: detail.into(),
+            retry_after: None,
+            headers: Vec::new(),
+            error: None,
+            protocol: Protocol::Http,
+        }))
+    }
+
+    pub(crate) fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.0.retry_after = Some(wait);
+        self
+    }
+
+    pub(crate) fn with_headers(mut self, headers: Vec<(HeaderName, HeaderValue)>) -> Self {
+        self.0.headers = headers;
+        self
+    }
+
+    pub(crate) fn for_protocol(mut self, protocol: Protocol) -> Self {
+        self.0.protocol = protocol;
+        self
+    }
+
+    /// Why the request was refused.
+    pub fn kind(&self) -> RejectionKind {
+        self.0.kind
+    }
+
+    /// The HTTP status of this kind.
+    pub fn status(&self) -> StatusCode {
+        self.0.kind.codes().0
+    }
+
+    /// A sentence for the client.
+    pub fn detail(&self) -> &str {
+        &self.0.detail
+    }
+
+    /// How long the client should wait before it tries again, where that is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// The error behind the refusal. It is for logs: it may name servers.
+    pub fn error(&self) -> Option<&Error> {
+        self.0.error.as_ref()
+    }
+
+    /// Whether the refused request was gRPC.
+    pub fn is_grpc(&self) -> bool {
+        self.0.protocol.is_grpc()
+    }
+
+    /// The usual response, in the request's protocol.
+    pub fn to_response(&self) -> Response<Bytes> {
+        let mut response = Response::new(Bytes::new());
+        let wait = self.0.retry_after;
+        if let Protocol::Grpc(content_type) = &self.0.protocol {
+            let headers = response.headers_mut();
+            headers.insert(CONTENT_TYPE, content_type.clone());
+            headers.insert(GRPC_STATUS, self.0.kind.grpc_code().into());
+            let message = utf8_percent_encode(self.detail(), IN_GRPC_MESSAGE).to_string();
+            headers.extend(message.try_into().ok().map(|text| (GRPC_MESSAGE, text)));
+            headers.extend(wait.map(|wait| (GRPC_PUSHBACK, rounded_up(wait, 1_000_000))));
+        } else {
+            let problem = Problem {
+                title: self.status().canonical_reason(),
+                status: self.status().as_u16(),
+                detail: self.detail(),
+            };
+            *response.body_mut() = serde_json::to_vec(&problem).unwrap_or_default().into();
+            *response.status_mut() = self.status();
+            let headers = response.headers_mut();
+            let problem_json = HeaderValue::from_static("application/problem+json");
+            headers.insert(CONTENT_TYPE, problem_json);
+        }
+        self.add_missing_headers(response.headers_mut());
+        response
+    }
+
+    /// The response to send: `custom` where the client can read it, else the usual one.
+    pub(crate) fn finish(self, custom: Option<Response<Bytes>>) -> Response<Bytes> {
+        let mut response = match custom {
+            Some(mut custom) if !self.is_grpc() || custom.headers().contains_key(GRPC_STATUS) => {
+                self.add_missing_headers(custom.headers_mut());
+                custom
+            }
+            _ => self.to_response(),
+        };
+        response.extensions_mut().insert(self);
+        response
+    }
+
+    fn add_missing_headers(&self, headers: &mut HeaderMap) {
+        if !self.is_grpc() {
+            let no_store = HeaderValue::from_static("no-store");
+            headers.entry(CACHE_CONTROL).or_insert(no_store);
+            if let Some(wait) = self.0.retry_after {
+                let seconds = rounded_up(wait, 1_000_000_000);
+                headers.entry(RETRY_AFTER).or_insert(seconds);
+            }
+        }
+        for (name, value) in &self.0.headers {
+            headers.entry(name).or_insert_with(|| value.clone());
+        }
+    }
+}
+
+/// Rounded up, so that a client who waits this long has waited long enough.
+fn rounded_up(wait: Duration, unit_nanos: u128) -> HeaderValue {
+    let units = wait.as_nanos().div_ceil(unit_nanos);
+    u64::try_from(units).unwrap_or(u64::MAX).into()
+}
+
+/// Only errors that the client can act on keep their text.
+impl From<Error> for Rejection {
+    fn from(error: Error) -> Self {
+        let own_text = |kind: RejectionKind| Self::new(kind, error.to_string());
+        let mut rejection = match error.kind() {
+            ErrorKind::InvalidInput => own_text(RejectionKind::InvalidRequest),
+            ErrorKind::TooLarge => own_text(RejectionKind::TooLarge),
+            ErrorKind::Busy => own_text(RejectionKind::Busy),
+            ErrorKind::Lost => own_text(RejectionKind::Lost),
+            ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Full => Self::new(
+                RejectionKind::Unavailable,
+                "the service is unavailable at the moment",
+            )
+            .with_retry_after(Duration::from_secs(1)),
+            _ => Self::new(RejectionKind::Internal, "the server failed"),
+        };
+        rejection.0.error = Some(error);
+        rejection
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.detail())
+    }
+}
+
+impl std::error::Error for Rejection {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error().map(|error| error as _)
+    }
+}

@@ -1,0 +1,35 @@
+//! The shell that makes a layer's service.
+
+/// Defines `$service<S> { inner: S, layer: $layer }`, and the `Layer` that makes it.
+///
+/// axum may call `Layer::layer` for every request, so a layer is an `Arc` and nothing more.
+macro_rules! layer_service {
+    ($(#[$docs:meta])* $service:ident, $layer:ident) => {
+        $(#[$docs])*
+        #[derive(Clone, Debug)]
+        pub struct $service<S> {
+            inner: S,
+            layer: $layer,
+        }
+
+        impl<S> tower_layer::Layer<S> for $layer {
+            type Service = $service<S>;
+
+            fn layer(&self, inner: S) -> $service<S> {
+                $service {
+                    inner,
+                    layer: self.clone(),
+                }
+            }
+        }
+
+        $crate::compat::named_service!($service);
+    };
+}
+pub(crate) use layer_service;
+
+/// Takes the service that was polled ready, and leaves a clone that was not.
+pub(crate) fn take_ready<S: Clone>(service: &mut S) -> S {
+    let unpolled = service.clone();
+    std::mem::replace(service, unpolled)
+}

@@ -1,0 +1,1 @@
+//! The `rate_limit` pattern.
