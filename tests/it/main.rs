@@ -1,1 +1,29 @@
-//! The integration tests, as one binary with a module for each pattern.
+//! Integration tests, against real servers that they start on loopback.
+
+// Helpers are unused when the patterns that need them are switched off.
+#[allow(dead_code, unused_imports)]
+mod support;
+
+mod faults;
+mod formats;
+
+#[cfg(feature = "bloom")]
+mod bloom;
+#[cfg(feature = "cache")]
+mod cache;
+#[cfg(feature = "http-cache")]
+mod http_cache;
+#[cfg(feature = "idempotency")]
+mod idempotency;
+#[cfg(feature = "leaderboard")]
+mod leaderboard;
+#[cfg(feature = "lock")]
+mod lock;
+#[cfg(feature = "pubsub")]
+mod pubsub;
+#[cfg(feature = "queue")]
+mod queue;
+#[cfg(feature = "rate-limit")]
+mod rate_limit;
+#[cfg(feature = "session")]
+mod session;

@@ -1,0 +1,22 @@
+//! What the first release stored in Redis. Every later release must read it, so these only grow.
+
+#[cfg(feature = "bloom")]
+mod bloom;
+#[cfg(feature = "cache")]
+mod cache;
+#[cfg(feature = "http-cache")]
+mod http_cache;
+#[cfg(feature = "idempotency")]
+mod idempotency;
+#[cfg(feature = "leaderboard")]
+mod leaderboard;
+#[cfg(feature = "lock")]
+mod lock;
+#[cfg(feature = "pubsub")]
+mod pubsub;
+#[cfg(feature = "queue")]
+mod queue;
+#[cfg(feature = "rate-limit")]
+mod rate_limit;
+#[cfg(feature = "session")]
+mod session;
