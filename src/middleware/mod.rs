@@ -10,6 +10,7 @@ mod privacy;
 mod rejection;
 mod request_body;
 mod service;
+pub(crate) mod stored_response;
 
 pub use body::ResponseBody;
 pub use client_ip::{ClientIp, PeerAddr};
