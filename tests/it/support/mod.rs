@@ -1,1 +1,20 @@
-//! Support.
+//! Servers, hosts, a faulty link and child processes for the tests.
+
+mod admin;
+mod backend;
+mod child;
+mod cluster;
+pub(crate) mod grpc;
+mod proxy;
+mod sentinel;
+mod site;
+mod wait;
+
+pub(crate) use admin::Admin;
+pub(crate) use backend::Backend;
+pub(crate) use child::{Child, Part};
+pub(crate) use cluster::TestCluster;
+pub(crate) use proxy::{FaultProxy, Link};
+pub(crate) use sentinel::TestSentinel;
+pub(crate) use site::{Reply, Site};
+pub(crate) use wait::{PATIENCE, eventually, soon, until};

@@ -1,0 +1,110 @@
+//! The server that a test owns.
+
+use std::io;
+use std::ops::Range;
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use super::process::Process;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Below the ports that the system hands out, so that a killed server finds its own still free.
+/// A Cluster node also takes the port 10,000 above.
+const PORTS: Range<u16> = 10_000..20_000;
+const PORT_ATTEMPTS: usize = 20;
+const CONFIG_FILE: &str = "server.conf";
+
+/// A private, empty server on a free loopback port.
+///
+/// It ends and its files are removed when this is dropped, or when the process ends in any way.
+/// The methods block, usually for a few milliseconds.
+#[derive(Debug)]
+pub struct TestServer {
+    // Declared first, so that it ends before its directory is removed.
+    process: Mutex<Option<Process>>,
+    directory: TempDir,
+    port: u16,
+    arguments: Vec<String>,
+}
+
+impl TestServer {
+    /// Starts a server that keeps nothing on disk, and waits until it is ready.
+    pub fn start() -> Result<Self> {
+        Self::start_with([""; 0])
+    }
+
+    /// Starts a server with more command-line arguments, such as `["--appendonly", "yes"]`.
+    pub fn start_with(arguments: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        let mut server = Self {
+            process: Mutex::default(),
+            directory: tempfile::tempdir().map_err(cannot_start)?,
+            port: 0,
+            arguments: arguments.into_iter().map(Into::into).collect(),
+        };
+        let mut attempts = 1;
+        while let Err(cause) = server.start_on(fastrand::u16(PORTS)) {
+            if attempts == PORT_ATTEMPTS || !cause.to_string().contains("already in use") {
+                return Err(cannot_start(cause));
+            }
+            attempts += 1;
+        }
+        Ok(server)
+    }
+
+    /// The URL to connect to.
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// The port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Ends the server as a crash would. Connections are closed and new ones refused.
+    pub fn kill(&self) {
+        drop(self.process.lock().take());
+    }
+
+    /// Kills the server if it runs, starts it on the same port, and waits until it is ready.
+    /// It keeps only what it had written to disk.
+    pub fn restart(&self) -> Result<()> {
+        self.kill();
+        self.run().map_err(cannot_start)
+    }
+
+    /// Suspends the server. Connections stay open, and nothing is answered.
+    pub fn freeze(&self) {
+        self.signal("STOP");
+    }
+
+    /// Resumes a frozen server, which then runs the commands that reached it meanwhile.
+    pub fn thaw(&self) {
+        self.signal("CONT");
+    }
+
+    fn start_on(&mut self, port: u16) -> io::Result<()> {
+        self.port = port;
+        let config = format!("port {port}\nbind 127.0.0.1\nsave \"\"\n");
+        std::fs::write(self.directory.path().join(CONFIG_FILE), config)?;
+        self.run()
+    }
+
+    fn run(&self) -> io::Result<()> {
+        let directory = self.directory.path();
+        let process = Process::start(directory, &directory.join(CONFIG_FILE), &self.arguments)?;
+        *self.process.lock() = Some(process);
+        Ok(())
+    }
+
+    fn signal(&self, name: &str) {
+        if let Some(process) = &mut *self.process.lock() {
+            process.signal(name);
+        }
+    }
+}
+
+fn cannot_start(cause: io::Error) -> Error {
+    Error::caused_by(ErrorKind::Config, "cannot start a Redis server", cause)
+}

@@ -1,0 +1,5 @@
+//! `cache` under faults.
+
+use super::Storm;
+
+pub(super) async fn workload(_storm: Storm) {}

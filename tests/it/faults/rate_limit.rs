@@ -1,0 +1,5 @@
+//! `rate_limit` under faults.
+
+use super::Storm;
+
+pub(super) async fn workload(_storm: Storm) {}

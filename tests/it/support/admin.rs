@@ -1,0 +1,36 @@
+//! Raw commands to one server, without the code under test.
+
+use redis::{FromRedisValue, InfoDict, RedisResult, ToRedisArgs};
+use redis_layers::testing::TestServer;
+
+use super::PATIENCE;
+
+/// A command is a tuple or an array of its words: `server.query::<i64>(("PTTL", key))`.
+pub(crate) trait Admin {
+    fn try_query<T: FromRedisValue>(&self, command: impl ToRedisArgs) -> RedisResult<T>;
+
+    #[track_caller]
+    fn query<T: FromRedisValue>(&self, command: impl ToRedisArgs) -> T {
+        self.try_query(command).unwrap()
+    }
+
+    #[track_caller]
+    fn run(&self, command: impl ToRedisArgs) {
+        self.query::<()>(command);
+    }
+
+    /// A field of `INFO`.
+    #[track_caller]
+    fn info<T: FromRedisValue>(&self, field: &str) -> Option<T> {
+        self.query::<InfoDict>(("INFO", "all")).get(field)
+    }
+}
+
+impl Admin for TestServer {
+    fn try_query<T: FromRedisValue>(&self, command: impl ToRedisArgs) -> RedisResult<T> {
+        let mut connection =
+            redis::Client::open(self.url())?.get_connection_with_timeout(PATIENCE)?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        redis::Cmd::new().arg(command).query(&mut connection)
+    }
+}
