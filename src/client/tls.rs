@@ -1,7 +1,7 @@
 //! Certificates for `rediss://` URLs.
 
 use redis::{Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, TlsCertificates};
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -26,7 +26,7 @@ impl Certificates {
         }
         // rustls panics on connect without a provider. An application's own choice stands.
         if CryptoProvider::get_default().is_none() {
-            let _ = ring::default_provider().install_default();
+            let _ = aws_lc_rs::default_provider().install_default();
         }
         let certificates = TlsCertificates {
             client_tls: self.client.clone(),

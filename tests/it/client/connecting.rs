@@ -1,0 +1,152 @@
+//! URLs, credentials, options and the application's own pool.
+
+use std::time::Duration;
+
+use bb8_redis::RedisConnectionManager;
+use futures_util::future::try_join_all;
+use redis_layers::testing::TestServer;
+use redis_layers::{Error, ErrorKind, Redis};
+
+use super::increment;
+use crate::support::{Admin, Backend, Log, eventually};
+
+#[track_caller]
+fn assert_error(error: &Error, kind: ErrorKind, text: &str) {
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(error.to_string().contains(text), "{error}");
+    assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
+}
+
+#[tokio::test]
+async fn a_wrong_url_names_its_fault() {
+    for (url, text) in [
+        ("127.0.0.1:6379", "starts with redis://"),
+        ("http://:hunter2@127.0.0.1", "starts with redis://"),
+        ("redis://:hunter2@127.0.0.1:port", "not valid"),
+        ("redis+cluster://:hunter2@127.0.0.1:1/3", "only database 0"),
+        ("redis+sentinel://:hunter2@127.0.0.1:1", "names its master"),
+    ] {
+        let error = Redis::connect(url).await.unwrap_err();
+        assert_error(&error, ErrorKind::Config, text);
+    }
+}
+
+#[tokio::test]
+async fn a_closed_port_gives_the_cause() {
+    let server = TestServer::start().unwrap();
+    server.kill();
+    let port = server.port();
+    for url in [
+        format!("redis://:hunter2@127.0.0.1:{port}"),
+        format!("redis+cluster://127.0.0.1:{port}"),
+        format!("redis+sentinel://127.0.0.1:{port}/main"),
+    ] {
+        let error = Redis::connect(url).await.unwrap_err();
+        assert_error(&error, ErrorKind::Unavailable, "refused");
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_or_missing_password_gives_the_cause() {
+    let server = TestServer::start_with(["--requirepass", "p@ss word"]).unwrap();
+    let url = |credentials: &str| format!("redis://{credentials}127.0.0.1:{}", server.port());
+    for credentials in ["", ":hunter2@", "nobody:hunter2@"] {
+        let error = Redis::connect(url(credentials)).await.unwrap_err();
+        assert_error(&error, ErrorKind::Config, "password");
+    }
+    let redis = Redis::connect(url(":p%40ss%20word@")).await.unwrap();
+    assert_eq!(increment(&redis, "n").await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn wrong_options_are_named() {
+    let backend = Backend::shared();
+    for (builder, text) in [
+        (Redis::builder().prefix("a{b}"), "prefix"),
+        (Redis::builder().timeout(Duration::ZERO), "timeout"),
+        (Redis::builder().timeout(Duration::MAX), "timeout"),
+        (Redis::builder().pool_size(0), "pool size"),
+    ] {
+        let error = builder.connect(backend.url()).await.unwrap_err();
+        assert_error(&error, ErrorKind::Config, text);
+    }
+}
+
+#[tokio::test]
+async fn a_database_number_is_used() {
+    let backend = Backend::private().patient();
+    let in_database = |number: u8| backend.through(format!("{}/{number}", backend.url()));
+    let redis = in_database(3).connect().await;
+    increment(&redis, "n").await.unwrap();
+    assert!(backend.info::<String>("db3").is_some());
+    assert!(backend.info::<String>("db0").is_none());
+    let error = Redis::connect(in_database(99).url()).await.unwrap_err();
+    assert_error(&error, ErrorKind::Config, "out of range");
+}
+
+#[tokio::test]
+async fn a_unix_socket_works() {
+    let directory = tempfile::tempdir().unwrap();
+    let socket = directory.path().join("redis.sock").display().to_string();
+    let backend = Backend::private_with(&["--unixsocket", &socket]).patient();
+    let redis = backend.through(format!("unix://{socket}")).connect().await;
+    increment(&redis, "n").await.unwrap();
+    assert_eq!(backend.query::<u64>(("GET", "n")), 1);
+}
+
+#[tokio::test]
+async fn a_lazy_handle_starts_before_its_server() {
+    let server = TestServer::start().unwrap();
+    server.kill();
+    let redis = Redis::builder().connect_lazy(server.url()).unwrap();
+    assert!(redis.health().await.unwrap_err().is_outage());
+    server.restart().unwrap();
+    eventually("it connects", async || redis.health().await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn the_applications_pool_needs_no_checkout_and_recovers() {
+    let backend = Backend::private().patient();
+    let manager = RedisConnectionManager::new(backend.url()).unwrap();
+    let pool = bb8::Pool::builder().max_size(1).build(manager).await;
+    let pool = pool.unwrap();
+    let redis = backend.builder().with_pool(pool.clone()).unwrap();
+    let _exhausted = pool.get().await.unwrap();
+
+    increment(&redis, "n").await.unwrap();
+    let pings = backend.calls("ping");
+    let counts = try_join_all((0..200).map(|_| increment(&redis, "n"))).await;
+    assert_eq!(counts.unwrap().into_iter().max(), Some(201));
+    assert!(backend.calls("ping") - pings < 10);
+
+    backend.server().restart().unwrap();
+    let is_back = async || increment(&redis, "n").await.is_ok();
+    eventually("it reconnects", is_back).await;
+}
+
+#[tokio::test]
+async fn an_evicting_server_is_reported() {
+    let log = Log::capture();
+    let safe = Backend::private_with(&["--maxmemory", "100mb"]).patient();
+    assert!(!safe.connect().await.health().await.unwrap().may_evict());
+    assert_eq!(log.count("noeviction"), 0);
+
+    safe.run(("CONFIG", "SET", "maxmemory-policy", "volatile-lru"));
+    let redis = safe.connect().await;
+    assert!(redis.health().await.unwrap().may_evict());
+    eventually("it warns", async || log.count("noeviction") == 1).await;
+}
+
+#[test]
+fn a_test_server_ends_when_dropped_and_reports_why_it_cannot_start() {
+    let server = TestServer::start().unwrap();
+    let port = server.port();
+    let directory = server.query::<(String, String)>(("CONFIG", "GET", "dir")).1;
+    server.freeze();
+    drop(server);
+    assert!(std::net::TcpListener::bind(("127.0.0.1", port)).is_ok());
+    assert!(!std::path::Path::new(&directory).exists());
+
+    let error = TestServer::start_with(["--no-such-option", "1"]).unwrap_err();
+    assert_error(&error, ErrorKind::Config, "no-such-option");
+}
