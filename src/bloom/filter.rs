@@ -1,0 +1,157 @@
+//! The filter that applications ask and add to.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::layout::{Fingerprint, Geometry, SHARDS};
+use super::rebuild::Rebuild;
+use super::shards::{Answer, Checks, Inserts, Shards};
+use crate::client::{Batcher, Redis};
+use crate::error::Result;
+use crate::telemetry::{self, LogThrottle};
+
+/// How many items of one call are on their way at once.
+const WINDOW: usize = 256;
+
+/// A set that may say that an absent item is present, but never the reverse. Clones are cheap.
+///
+/// It says "perhaps" to everything until a [rebuild](Self::begin_rebuild) has finished. A filter
+/// of a set that starts empty needs that too, with no items.
+#[derive(Clone)]
+pub struct BloomFilter(Arc<Shared>);
+
+struct Shared {
+    name: Arc<str>,
+    geometry: Geometry,
+    shards: Arc<Shards>,
+    checks: Batcher<Checks>,
+    inserts: Batcher<Inserts>,
+    not_built_log: LogThrottle,
+}
+
+impl BloomFilter {
+    /// A filter that mistakes an absent item for a present one at `error_rate` (0.01 is 1%) when
+    /// it holds `capacity` items.
+    ///
+    /// The size takes effect at the next rebuild: until then, the size stored in Redis is used.
+    /// Fails with [`Config`](crate::ErrorKind::Config) if the capacity is 0, the rate is not from
+    /// 10⁻⁹ to below 1, or the filter would be larger than 1 GiB.
+    pub fn new(redis: &Redis, name: &str, capacity: u64, error_rate: f64) -> Result<Self> {
+        let shards = Arc::new(Shards::new(redis, name));
+        Ok(Self(Arc::new(Shared {
+            name: name.into(),
+            geometry: Geometry::new(capacity, error_rate)?,
+            checks: Batcher::new(Checks(Arc::clone(&shards))),
+            inserts: Batcher::new(Inserts(Arc::clone(&shards))),
+            shards,
+            not_built_log: LogThrottle::default(),
+        })))
+    }
+
+    /// False only if `item` is certainly absent. Treat an error as true.
+    pub async fn might_contain(&self, item: impl AsRef<[u8]>) -> Result<bool> {
+        self.check(Fingerprint::of(item)).await
+    }
+
+    /// [`might_contain`](Self::might_contain) for each item, in order.
+    pub async fn might_contain_many(
+        &self,
+        items: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Result<Vec<bool>> {
+        let mut items = items.into_iter();
+        let mut answers = Vec::new();
+        while let Some(window) = next_window(&mut items) {
+            answers.extend(try_join_all(window.into_iter().map(|item| self.check(item))).await?);
+        }
+        Ok(answers)
+    }
+
+    /// Adds `item`, also to a rebuild that is under way on any replica.
+    ///
+    /// Call it after the item is in the source that rebuilds read. After an error the filter may
+    /// deny the item: try again, which is harmless, or rebuild.
+    pub async fn insert(&self, item: impl AsRef<[u8]>) -> Result<()> {
+        self.add(Fingerprint::of(item)).await
+    }
+
+    /// [`insert`](Self::insert) for each item. After an error, only some may have been added.
+    pub async fn insert_many(&self, items: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<()> {
+        let mut items = items.into_iter();
+        while let Some(window) = next_window(&mut items) {
+            try_join_all(window.into_iter().map(|item| self.add(item))).await?;
+        }
+        Ok(())
+    }
+
+    /// False if the filter was never built, or if Redis has lost any part of it.
+    pub async fn is_built(&self) -> Result<bool> {
+        let probes = (0..SHARDS).map(|shard| {
+            let seeds = Default::default();
+            self.ask(Fingerprint { shard, seeds })
+        });
+        Ok(!try_join_all(probes).await?.contains(&Answer::NotBuilt))
+    }
+
+    /// Starts on a new, empty filter beside the present one, which goes on answering.
+    ///
+    /// Read the source of the items only after this returns: what is inserted from then on reaches
+    /// both filters. Fails with [`Busy`](crate::ErrorKind::Busy) while another rebuild runs.
+    pub async fn begin_rebuild(&self) -> Result<Rebuild> {
+        Rebuild::begin(Arc::clone(&self.0.shards), self.0.geometry).await
+    }
+
+    async fn ask(&self, item: Fingerprint) -> Result<Answer> {
+        self.0.checks.submit(self.group_of(item), item).await?
+    }
+
+    async fn check(&self, item: Fingerprint) -> Result<bool> {
+        let answer = self.ask(item).await;
+        let outcome = match answer {
+            Ok(Answer::No) => "absent",
+            Ok(Answer::Yes) => "maybe",
+            Ok(Answer::NotBuilt) => {
+                self.warn_not_built();
+                "not_built"
+            }
+            Err(_) => "error",
+        };
+        telemetry::count("redis_layers_bloom_checks_total", &self.0.name, outcome);
+        Ok(answer? != Answer::No)
+    }
+
+    async fn add(&self, item: Fingerprint) -> Result<()> {
+        let answer = self.0.inserts.submit(self.group_of(item), item).await;
+        let added = answer.and_then(|answer| answer).map(drop);
+        let outcome = if added.is_ok() { "ok" } else { "error" };
+        telemetry::count("redis_layers_bloom_inserts_total", &self.0.name, outcome);
+        added
+    }
+
+    fn group_of(&self, item: Fingerprint) -> u16 {
+        self.0.shards.all[item.shard].batch_group
+    }
+
+    fn warn_not_built(&self) {
+        if self.0.not_built_log.is_due() {
+            tracing::warn!(
+                filter = &*self.0.name,
+                "the Bloom filter was never built or was evicted, and rules nothing out until it is rebuilt"
+            );
+        }
+    }
+}
+
+fn next_window(items: &mut impl Iterator<Item: AsRef<[u8]>>) -> Option<Vec<Fingerprint>> {
+    let window: Vec<_> = items.take(WINDOW).map(Fingerprint::of).collect();
+    (!window.is_empty()).then_some(window)
+}
+
+impl fmt::Debug for BloomFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BloomFilter")
+            .field("name", &self.0.name)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,185 @@
+//! Fills a new filter beside the live one, and swaps it in.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use redis::ToRedisArgs;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::layout::{Fingerprint, Geometry, SHARDS};
+use super::shards::{Answer, Shards};
+use crate::client::{Script, digest, keep_alive, millis};
+use crate::error::{Error, ErrorKind, Result};
+
+static REBUILD: Script = Script::new(concat!(
+    include_str!("bitmap.lua"),
+    include_str!("rebuild.lua")
+));
+
+/// How long a rebuild whose process died keeps others from starting.
+const LEASE: Duration = Duration::from_secs(30);
+const CHUNK_ITEMS: usize = 256;
+
+/// A long rebuild should outlast a hiccup.
+const ATTEMPTS: u32 = 3;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// A new filter that is being filled. See [`BloomFilter::begin_rebuild`](super::BloomFilter::begin_rebuild).
+///
+/// Dropping it abandons the new filter and leaves the present one as it is. Once a call has
+/// failed or was cancelled, items may be missing, so every later call fails with
+/// [`Lost`](ErrorKind::Lost).
+#[must_use = "the new filter is used only after `finish`"]
+pub struct Rebuild {
+    staging: Staging,
+    fills: [Fill; SHARDS],
+    is_intact: bool,
+    is_finished: bool,
+    _renewals: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Fill {
+    waiting: Vec<[u8; 12]>,
+    chunks_sent: u64,
+}
+
+/// The staged shards of one rebuild.
+#[derive(Clone)]
+struct Staging {
+    shards: Arc<Shards>,
+    id: Arc<str>,
+}
+
+impl Rebuild {
+    pub(super) async fn begin(shards: Arc<Shards>, geometry: Geometry) -> Result<Self> {
+        let id = digest(shards.redis.unique_token()).into();
+        let staging = Staging { shards, id };
+        let renewals = staging.shards.redis.spawn(staging.clone().renew());
+        let rebuild = Self {
+            staging,
+            fills: Default::default(),
+            is_intact: true,
+            is_finished: false,
+            _renewals: AbortOnDropHandle::new(renewals),
+        };
+        // In order, so that of two who begin together one loses at the first shard.
+        for shard in 0..SHARDS {
+            let step = ("begin", millis(LEASE), geometry.hashes, geometry.bits);
+            if !rebuild.staging.insist(shard, step).await? {
+                let message = "the Bloom filter is already being rebuilt";
+                return Err(Error::new(ErrorKind::Busy, message));
+            }
+        }
+        Ok(rebuild)
+    }
+
+    /// Adds an item to the new filter. Items are sent in chunks, so most calls do not wait.
+    pub async fn insert(&mut self, item: impl AsRef<[u8]>) -> Result<()> {
+        self.insert_many([item]).await
+    }
+
+    /// Adds any number of items to the new filter.
+    pub async fn insert_many(&mut self, items: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<()> {
+        require(std::mem::take(&mut self.is_intact))?;
+        let mut items = items.into_iter();
+        while let Some(Fingerprint { shard, seeds }) = next_fingerprint(&mut items) {
+            self.fills[shard].waiting.push(seeds);
+            if self.fills[shard].waiting.len() == CHUNK_ITEMS {
+                self.send_chunk(shard).await?;
+            }
+        }
+        self.is_intact = true;
+        Ok(())
+    }
+
+    /// Replaces the present filter with the new one.
+    ///
+    /// After an error some shards may be new and others old, and all of them are right.
+    pub async fn finish(mut self) -> Result<()> {
+        require(self.is_intact)?;
+        // The first shard goes last, since it keeps other rebuilds out.
+        for shard in (0..SHARDS).rev() {
+            self.send_chunk(shard).await?;
+            let step = ("finish", self.fills[shard].chunks_sent);
+            require(self.staging.insist(shard, step).await?)?;
+        }
+        self.is_finished = true;
+        Ok(())
+    }
+
+    async fn send_chunk(&mut self, shard: usize) -> Result<()> {
+        let fill = &mut self.fills[shard];
+        let step = ("fill", fill.chunks_sent, fill.waiting.as_flattened());
+        require(self.staging.insist(shard, step).await?)?;
+        fill.waiting.clear();
+        fill.chunks_sent += 1;
+        Ok(())
+    }
+}
+
+/// Keeps the item out of the caller's future, which then is `Send` whatever the item is.
+fn next_fingerprint(items: &mut impl Iterator<Item: AsRef<[u8]>>) -> Option<Fingerprint> {
+    items.next().map(Fingerprint::of)
+}
+
+fn require(is_intact: bool) -> Result<()> {
+    is_intact.then_some(()).ok_or_else(|| {
+        let message = "the new Bloom filter may lack items, and is not used; begin another rebuild";
+        Error::new(ErrorKind::Lost, message)
+    })
+}
+
+impl Staging {
+    async fn attempt(&self, shard: usize, step: impl ToRedisArgs) -> Result<bool> {
+        let keys = &self.shards.all[shard];
+        let call = self
+            .shards
+            .redis
+            .script(&REBUILD, [&keys.live, &keys.staged]);
+        let code = call.arg(&*self.id).arg(step).run().await?;
+        Ok(Answer::from_code(code)? == Answer::Yes)
+    }
+
+    async fn insist(&self, shard: usize, step: impl ToRedisArgs + Copy) -> Result<bool> {
+        for _ in 1..ATTEMPTS {
+            match self.attempt(shard, step).await {
+                Err(error) if error.is_outage() => tokio::time::sleep(RETRY_PAUSE).await,
+                settled => return settled,
+            }
+        }
+        self.attempt(shard, step).await
+    }
+
+    async fn renew(self) {
+        let renew_all = || async {
+            let renewals = (0..SHARDS).map(|shard| self.attempt(shard, ("renew", millis(LEASE))));
+            Ok(try_join_all(renewals).await?.contains(&true))
+        };
+        keep_alive(Instant::now(), LEASE, renew_all).await;
+    }
+
+    /// What cannot be removed now expires with the lease.
+    async fn abandon(self) {
+        join_all((1..SHARDS).map(|shard| self.insist(shard, "abandon"))).await;
+        let _ = self.insist(0, "abandon").await;
+    }
+}
+
+impl Drop for Rebuild {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            let redis = &self.staging.shards.redis;
+            redis.spawn(self.staging.clone().abandon());
+        }
+    }
+}
+
+impl fmt::Debug for Rebuild {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rebuild").finish_non_exhaustive()
+    }
+}
