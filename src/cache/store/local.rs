@@ -1,0 +1,206 @@
+//! The local tier.
+//!
+//! Nothing is removed on invalidation. Each invalidation takes the next number and leaves it in a
+//! cell chosen by the name of its key or tag. A copy is valid while none of its cells has a number
+//! from after its read began, so an invalidation also beats a read in flight. Names that share a
+//! cell cost each other a read of Redis, and nothing else.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use moka::Equivalent;
+
+use super::options::LocalTier;
+use super::{Entry, Query};
+use crate::client::{Event, KeyName, Listener, Redis, Topic, millis};
+
+/// The message that invalidates everything. Others list stamp suffixes, separated by spaces.
+pub(super) const EVERYTHING: &str = "*";
+
+const CELLS: usize = 16_384;
+const MAX_VARIANTS: usize = 16;
+
+/// What a copy costs beyond its key and value, roughly.
+const OVERHEAD_BYTES: usize = 400;
+
+pub(super) struct Local<T> {
+    copies: moka::sync::Cache<Address, Arc<[LocalCopy<T>]>>,
+    invalidations: Arc<Invalidations>,
+    listener: Listener,
+    ttl: Duration,
+    max_lag: Duration,
+    created_at: Instant,
+    /// In milliseconds from `created_at`. Spares a hit the listener's locks.
+    trusted_until: AtomicU64,
+}
+
+/// Taken before asking Redis for what is to be kept.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    number: u64,
+    at: Instant,
+}
+
+/// What Redis holds, and when that was asked.
+pub(super) struct Original<T> {
+    pub(super) entry: Entry<T>,
+    pub(super) variant: Bytes,
+    pub(super) size: usize,
+    pub(super) asked: Moment,
+}
+
+struct LocalCopy<T> {
+    original: Arc<Original<T>>,
+    cells: Box<[usize]>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Address(Box<[u8]>, Box<[u8]>);
+
+#[derive(Hash)]
+struct BorrowedAddress<'a>(&'a [u8], &'a [u8]);
+
+impl Equivalent<Address> for BorrowedAddress<'_> {
+    fn equivalent(&self, address: &Address) -> bool {
+        *self.0 == *address.0 && *self.1 == *address.1
+    }
+}
+
+struct Invalidations {
+    latest: AtomicU64,
+    of_everything: AtomicU64,
+    cells: Box<[AtomicU64]>,
+    hasher: RandomState,
+}
+
+impl Invalidations {
+    fn cell(&self, suffix: &[u8]) -> usize {
+        self.hasher.hash_one(suffix) as usize % CELLS
+    }
+
+    fn apply(&self, message: &[u8]) {
+        let number = self.latest.fetch_add(1, SeqCst) + 1;
+        for suffix in message.split(|&byte| byte == b' ') {
+            // What a later release may send and this one cannot read clears everything too.
+            let cell = match suffix {
+                [b':', b'k' | b't', b':', ..] => &self.cells[self.cell(suffix)],
+                _ => &self.of_everything,
+            };
+            cell.fetch_max(number, SeqCst);
+        }
+    }
+
+    fn spare<T>(&self, copy: &LocalCopy<T>) -> bool {
+        let is_earlier = |cell: &AtomicU64| cell.load(SeqCst) <= copy.original.asked.number;
+        is_earlier(&self.of_everything) && copy.cells.iter().all(|&i| is_earlier(&self.cells[i]))
+    }
+}
+
+impl<T: Send + Sync + 'static> Local<T> {
+    pub(super) fn new(redis: &Redis, channel: &KeyName, tier: &LocalTier) -> Self {
+        let invalidations = Arc::new(Invalidations {
+            latest: AtomicU64::new(0),
+            of_everything: AtomicU64::new(0),
+            cells: (0..CELLS).map(|_| AtomicU64::new(0)).collect(),
+            hasher: RandomState::new(),
+        });
+        let receiver = Arc::clone(&invalidations);
+        let topic = Topic::Channel(Bytes::copy_from_slice(channel.as_ref()));
+        let listener = redis.listen(topic, move |event| match event {
+            Event::Message { payload, .. } => receiver.apply(payload),
+            Event::Subscribed => receiver.apply(EVERYTHING.as_bytes()),
+            Event::Lost => {}
+        });
+        let ttl = Duration::from_millis(millis(tier.ttl));
+        let copies = moka::sync::Cache::builder()
+            .max_capacity(tier.max_size)
+            .time_to_live(ttl)
+            .weigher(|address: &Address, copies: &Arc<[LocalCopy<T>]>| {
+                let sizes = copies
+                    .iter()
+                    .map(|copy| copy.original.size + OVERHEAD_BYTES);
+                let size = address.0.len() + address.1.len() + sizes.sum::<usize>();
+                u32::try_from(size).unwrap_or(u32::MAX)
+            })
+            .build();
+        Self {
+            copies,
+            invalidations,
+            listener,
+            ttl,
+            max_lag: Duration::from_millis(millis(tier.max_lag)),
+            created_at: Instant::now(),
+            trusted_until: AtomicU64::new(0),
+        }
+    }
+
+    pub(super) fn get(&self, query: Query<'_>) -> Option<Entry<T>> {
+        let copies = self
+            .copies
+            .get(&BorrowedAddress(query.key, query.partition))?;
+        let is_wanted = |copy: &&LocalCopy<T>| (query.selects)(&copy.original.variant);
+        let copy = copies.iter().find(is_wanted)?;
+        let now = Instant::now();
+        let held_for = now - copy.original.asked.at;
+        if held_for >= self.ttl || !self.is_trusted(now) || !self.invalidations.spare(copy) {
+            return None;
+        }
+        let mut entry = copy.original.entry.clone();
+        entry.age += held_for;
+        entry.is_fresh().then_some(entry)
+    }
+
+    fn is_trusted(&self, now: Instant) -> bool {
+        let since_creation = |instant: Instant| (instant - self.created_at).as_millis() as u64;
+        if since_creation(now) < self.trusted_until.load(SeqCst) {
+            return true;
+        }
+        self.listener.confirmed_at().is_some_and(|confirmed_at| {
+            let until = confirmed_at.into_std() + self.max_lag;
+            self.trusted_until.store(since_creation(until), SeqCst);
+            now < until
+        })
+    }
+
+    pub(super) fn moment(&self) -> Moment {
+        Moment {
+            number: self.invalidations.latest.load(SeqCst),
+            at: Instant::now(),
+        }
+    }
+
+    /// `suffixes` name the stamps of the key and its tags.
+    pub(super) fn keep<'a>(
+        &self,
+        key: &[u8],
+        partition: &[u8],
+        original: Original<T>,
+        suffixes: impl Iterator<Item = &'a [u8]>,
+    ) {
+        let copy = LocalCopy {
+            original: Arc::new(original),
+            cells: suffixes.map(|name| self.invalidations.cell(name)).collect(),
+        };
+        if !self.is_trusted(Instant::now()) || !self.invalidations.spare(&copy) {
+            return;
+        }
+        let old = self.copies.get(&BorrowedAddress(key, partition));
+        let variant = copy.original.variant.clone();
+        let others = (old.iter().flat_map(|copies| copies.iter()))
+            .filter(|old| old.original.variant != variant && self.invalidations.spare(old))
+            .map(|old| LocalCopy {
+                original: Arc::clone(&old.original),
+                cells: old.cells.clone(),
+            });
+        let copies = std::iter::once(copy).chain(others).take(MAX_VARIANTS);
+        let address = Address(key.into(), partition.into());
+        self.copies.insert(address, copies.collect());
+    }
+
+    pub(super) fn invalidate(&self, message: &str) {
+        self.invalidations.apply(message.as_bytes());
+    }
+}

@@ -1,0 +1,16 @@
+-- KEYS: the epoch, the purge log, the key's fills
+-- ARGV: token, lease in ms, the flight that the ticket leads or ''
+-- Reply: 1, or 0 if the ticket is void
+
+local token, lease, flight = ARGV[1], tonumber(ARGV[2]), ARGV[3]
+local ticket = redis.call('HGET', KEYS[3], 't' .. token)
+if not ticket then return 0 end
+local _, epoch = struct.unpack('>dBc0', ticket)
+if epoch ~= redis.call('GET', KEYS[1]) then return 0 end
+
+if flight ~= '' then
+  redis.call('HSET', KEYS[3], 'l' .. flight,
+    struct.pack('>dBc0Bc0', now_ms() + lease, #epoch, epoch, #token, token))
+end
+for i = 1, 3 do outlive(KEYS[i], lease) end
+return 1
