@@ -208,6 +208,21 @@ impl Key {
         })
     }
 
+    /// A key that an outer layer provides. `Err` names the fix for a layer that is missing, which
+    /// no fallback may hide; `Ok(None)` is a request that lacks the key, and is told `lacking`.
+    pub(crate) fn from_layer(
+        lacking: &'static str,
+        read: impl Fn(&Parts) -> Result<Option<&str>, &'static str> + Send + Sync + 'static,
+    ) -> Self {
+        Self::from_request(move |request, out| {
+            let key = read(request).map_err(set_up_wrongly)?.ok_or_else(|| {
+                Missing::Here(Rejection::new(RejectionKind::InvalidRequest, lacking))
+            })?;
+            out.extend_from_slice(key.as_bytes());
+            Ok(())
+        })
+    }
+
     /// Both keys together, as `first|second`, with `|` and `\` inside them escaped by `\`.
     #[must_use]
     pub fn and(self, other: Self) -> Self {

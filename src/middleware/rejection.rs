@@ -51,6 +51,9 @@ pub enum RejectionKind {
     Busy,
     /// A lock was lost while the handler ran, so its work may be half done: 503, `ABORTED`.
     Lost,
+    /// The session ended or changed its ID while the handler ran, so the handler's changes to it
+    /// were not saved: 409, `ABORTED`.
+    SessionEnded,
     /// Redis failed, or a backlog is full: 503, `UNAVAILABLE`.
     Unavailable,
     /// The request lacks something, or has it in a wrong form: 400, `INVALID_ARGUMENT`.
@@ -67,7 +70,7 @@ impl RejectionKind {
     fn codes(self) -> (StatusCode, u16) {
         match self {
             Self::RateLimited => (StatusCode::TOO_MANY_REQUESTS, 8),
-            Self::Busy => (StatusCode::CONFLICT, 10),
+            Self::Busy | Self::SessionEnded => (StatusCode::CONFLICT, 10),
             Self::Lost => (StatusCode::SERVICE_UNAVAILABLE, 10),
             Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, 14),
             Self::InvalidRequest => (StatusCode::BAD_REQUEST, 3),
