@@ -18,7 +18,7 @@ pub use future::ResponseFuture;
 pub use key::Key;
 pub use options::OnFailure;
 pub(crate) use options::{Options, layer_options};
-pub(crate) use path::original_uri;
+pub(crate) use path::{original_uri, push_path};
 pub(crate) use privacy::Privacy;
 pub(crate) use rejection::Protocol;
 pub use rejection::{Rejection, RejectionKind};

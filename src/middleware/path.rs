@@ -10,9 +10,14 @@ pub(crate) fn original_uri(request: &Parts) -> &Uri {
 }
 
 /// Every spelling of a path gives the same bytes, and different paths give different ones.
-pub(super) fn push_path(out: &mut Vec<u8>, path: &str) {
+pub(crate) fn push_path(out: &mut Vec<u8>, path: &str) {
     for segment in path.split('/').skip(1) {
         out.push(b'/');
+        // Most segments have one spelling, and need no allocation.
+        if segment.len() < 32 && !segment.starts_with(['0', '+', '-']) && !segment.contains('%') {
+            out.extend_from_slice(segment.as_bytes());
+            continue;
+        }
         let mut value: Vec<u8> = percent_decode_str(segment).collect();
         canonicalise(&mut value);
         for byte in value {
