@@ -1,1 +1,42 @@
-//! The `lock` pattern.
+//! Locks across replicas: fair, fenced, renewed while held, and safe to cancel.
+//!
+//! [`LockLayer`] lets one request at a time run for each key. [`Locker`] does the same without
+//! HTTP, on one Redis or as a [Redlock](Locker::redlock) on several.
+//!
+//! ```no_run
+//! use axum::{Router, routing::post};
+//! use redis_layers::lock::{HeldLock, LockLayer};
+//! use redis_layers::{Key, Redis};
+//!
+//! async fn pay(lock: HeldLock) -> String {
+//!     format!("paid with fence {}", lock.fence())
+//! }
+//!
+//! fn app(redis: &Redis) -> Router {
+//!     let lock = LockLayer::new(redis, "payment", Key::path());
+//!     Router::new().route("/orders/{id}/pay", post(pay).route_layer(lock))
+//! }
+//! ```
+
+mod body;
+mod claim;
+mod grant;
+mod guard;
+mod hold;
+mod layer;
+mod line;
+mod locker;
+mod owner;
+mod redlock;
+mod replication;
+mod script;
+mod service;
+mod store;
+mod wakeups;
+mod watchdog;
+
+pub use guard::{HeldLock, LockGuard};
+pub use layer::LockLayer;
+pub use locker::Locker;
+pub use owner::LockOwner;
+pub use service::LockService;

@@ -1,0 +1,78 @@
+//! The layer and its options.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::locker::Locker;
+use crate::client::Redis;
+use crate::middleware::{Key, OnFailure, Options, layer_options};
+
+/// Lets one request at a time run for each key, across all replicas.
+///
+/// A request that finds its lock held is refused with 409, or `ABORTED` to gRPC. The lock is held
+/// until the response body ends. If it is lost, the handler is cancelled and the client gets an
+/// error. Handlers find a [`HeldLock`](super::HeldLock) in the request's extensions.
+#[derive(Clone, Debug)]
+pub struct LockLayer(pub(super) Arc<Settings>);
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) locker: Locker,
+    pub(super) key: Key,
+    pub(super) wait: Duration,
+    pub(super) options: Options,
+}
+
+impl LockLayer {
+    /// Locks each request by its `key`. Layers and lockers with the same `name` share their locks.
+    pub fn new(redis: &Redis, name: &str, key: Key) -> Self {
+        Self::from_locker(Locker::new(redis, name), key)
+    }
+
+    /// Locks with `locker` and its options, such as a [Redlock](Locker::redlock).
+    pub fn from_locker(locker: Locker, key: Key) -> Self {
+        Self(Arc::new(Settings {
+            options: Options::new(locker.name(), OnFailure::Refuse),
+            locker,
+            key,
+            wait: Duration::ZERO,
+        }))
+    }
+
+    /// How long a request waits in line before it is refused. By default it does not wait.
+    #[must_use]
+    pub fn wait(mut self, wait: Duration) -> Self {
+        Arc::make_mut(&mut self.0).wait = wait;
+        self
+    }
+
+    /// See [`Locker::lease`].
+    #[must_use]
+    pub fn lease(self, lease: Duration) -> Self {
+        self.map_locker(|locker| locker.lease(lease))
+    }
+
+    /// See [`Locker::max_hold`]. It includes the time that the client takes to read a stream.
+    #[must_use]
+    pub fn max_hold(self, max_hold: Duration) -> Self {
+        self.map_locker(|locker| locker.max_hold(max_hold))
+    }
+
+    /// See [`Locker::min_replicas`].
+    #[must_use]
+    pub fn min_replicas(self, replicas: u32, limit: Duration) -> Self {
+        self.map_locker(|locker| locker.min_replicas(replicas, limit))
+    }
+
+    layer_options!();
+
+    fn options_mut(&mut self) -> &mut Options {
+        &mut Arc::make_mut(&mut self.0).options
+    }
+
+    fn map_locker(mut self, change: impl FnOnce(Locker) -> Locker) -> Self {
+        let settings = Arc::make_mut(&mut self.0);
+        settings.locker = change(settings.locker.clone());
+        self
+    }
+}

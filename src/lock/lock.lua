@@ -1,0 +1,180 @@
+-- Takes, renews and gives up locks, as a batch of steps.
+--
+-- KEYS   the lock of each step
+-- ARGV   1: the start of the wake-up channels' names
+--        2: the longest that a waiter keeps its place without asking again, in ms
+--        3: the most tokens in one line
+--        then for each step: `try`, `wait`, `renew` or `leave`; the token; the lease in ms
+-- Reply  for each step: the fence if the token holds the lock (or did, until it left);
+--        {fence, tokens ahead, ms that the holder has left} if it waits; else a code from below
+--
+-- A lock that nobody waits for is the string `token fence`. With the first waiter it becomes a
+-- line: a sorted set in which `token` scores its fence and `~token` minus its deadline. The lowest
+-- fence holds the lock. So a waiter becomes the holder without a write, until the deadline that
+-- it set itself, and all the waiters of a dead process run out together.
+
+local NOT_HELD, NO_MEMORY, UNKNOWN_FORMAT, LINE_FULL = 0, -1, -2, -3
+
+local time = redis.call('TIME')
+local now_us = time[1] * 1000000 + time[2]
+local now = math.floor(now_us / 1000)
+local new_fence = string.format(' %d', now_us)
+
+local function parse(value)
+  local token, fence = string.match(value, '^(%S+) (%d+)$')
+  return token, tonumber(fence)
+end
+
+local function first_in(key)
+  local first = redis.call('ZRANGEBYSCORE', key, '(0', '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+  return first[1], tonumber(first[2])
+end
+
+local function wake_first_in(key)
+  local token, fence = first_in(key)
+  if token then
+    -- If the user may not publish, the waiter finds out when it next asks.
+    local channel = ARGV[1] .. string.match(token, '^[^.]*')
+    redis.pcall('PUBLISH', channel, string.format('%s %d', token, fence))
+  end
+end
+
+-- Drops those whose deadline has passed, and gives the holder.
+local function holder_of_line(key)
+  local overdue = redis.call('ZRANGEBYSCORE', key, -now, '(0')
+  for _, member in ipairs(overdue) do
+    redis.call('ZREM', key, member, string.sub(member, 2))
+  end
+  if #overdue > 0 then
+    wake_first_in(key)
+  end
+  return first_in(key)
+end
+
+-- Gives the holder, its fence, and whether the lock is a line. The holder is nil if the lock is
+-- free, and false if the key is not a lock.
+local function inspect(key)
+  -- Unlike GET, this is no error on a line.
+  local value = redis.call('MGET', key)[1]
+  if value then
+    local token, fence = parse(value)
+    return token or false, fence, false
+  end
+  local kind = redis.call('TYPE', key).ok
+  if kind == 'zset' then
+    local token, fence = holder_of_line(key)
+    return token, fence, true
+  elseif kind ~= 'none' then
+    return false
+  end
+  return nil
+end
+
+-- A deadline never moves closer, so a request that arrives late cannot undercut a later one.
+local function prolong(key, token, ms)
+  -- First, because a full Redis accepts it, and then lets the script finish.
+  redis.call('PEXPIRE', key, math.max(ms, redis.call('PTTL', key)))
+  redis.call('ZADD', key, 'LT', -(now + ms), '~' .. token)
+end
+
+local function take_if_free(key, token, lease)
+  local value = token .. new_fence
+  local reply = redis.pcall('SET', key, value, 'NX', 'PX', lease)
+  if reply and reply.err then
+    -- Releases in the same batch must go on. Any other refusal holds for every step: raise it.
+    if string.find(reply.err, 'OOM', 1, true) then
+      return NO_MEMORY
+    end
+    reply = redis.call('SET', key, value, 'NX', 'PX', lease)
+  end
+  return reply and now_us
+end
+
+local function extend(key, token, lease, is_line)
+  if is_line then
+    prolong(key, token, tonumber(lease))
+  else
+    redis.call('PEXPIRE', key, lease)
+  end
+end
+
+local function start_line(key, holder, fence)
+  local left = redis.call('PTTL', key) + 1
+  redis.call('DEL', key)
+  redis.call('ZADD', key, fence, holder, -(now + left), '~' .. holder)
+  redis.call('PEXPIRE', key, left + 1)
+end
+
+local function stand_in_line(key, token, lease, holder)
+  local fence = tonumber(redis.call('ZSCORE', key, token) or nil)
+  if not fence and redis.call('ZCARD', key) >= 2 * ARGV[3] then
+    return LINE_FULL
+  end
+  prolong(key, token, math.min(lease, ARGV[2]))
+  if not fence then
+    fence = math.max(now_us, redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2] + 1)
+    redis.call('ZADD', key, fence, token)
+  end
+  local holder_deadline = -(redis.call('ZSCORE', key, '~' .. holder) or 0)
+  return { fence, redis.call('ZCOUNT', key, '(0', fence) - 1, math.max(0, holder_deadline - now) }
+end
+
+local function enter(key, token, lease, may_wait)
+  local taken = take_if_free(key, token, lease)
+  if taken and taken > 0 then
+    return taken
+  end
+  local holder, fence, is_line = inspect(key)
+  if holder == nil then
+    return take_if_free(key, token, lease)
+  elseif not holder then
+    return UNKNOWN_FORMAT
+  elseif holder == token then
+    extend(key, token, lease, is_line)
+    return fence
+  elseif not may_wait then
+    return NOT_HELD
+  elseif taken == NO_MEMORY and not (is_line and redis.call('ZSCORE', key, token)) then
+    return NO_MEMORY
+  elseif not is_line then
+    start_line(key, holder, fence)
+  end
+  return stand_in_line(key, token, lease, holder)
+end
+
+local function renew(key, token, lease)
+  local holder, fence, is_line = inspect(key)
+  if holder ~= token then
+    return NOT_HELD
+  end
+  extend(key, token, lease, is_line)
+  return fence
+end
+
+local function leave(key, token)
+  local holder, fence, is_line = inspect(key)
+  if is_line then
+    redis.call('ZREM', key, token, '~' .. token)
+  end
+  if holder ~= token then
+    return NOT_HELD
+  elseif is_line then
+    wake_first_in(key)
+  else
+    redis.call('DEL', key)
+  end
+  return fence
+end
+
+local replies = {}
+for step, key in ipairs(KEYS) do
+  local action, token, lease = ARGV[3 * step + 1], ARGV[3 * step + 2], ARGV[3 * step + 3]
+  if action == 'leave' then
+    replies[step] = leave(key, token)
+  elseif action == 'renew' then
+    replies[step] = renew(key, token, lease)
+  else
+    replies[step] = enter(key, token, lease, action == 'wait')
+  end
+end
+return replies

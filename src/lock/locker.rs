@@ -1,0 +1,221 @@
+//! Locks without HTTP.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::guard::{HeldLock, LockGuard};
+use super::hold::Hold;
+use super::owner::LockOwner;
+use super::replication::Replication;
+use super::store::Store;
+use super::watchdog::{OUTCOME_METRIC, Watchdog};
+use super::{line, redlock};
+use crate::client::Redis;
+use crate::error::{Error, ErrorKind, Result};
+use crate::telemetry;
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(10);
+const DEFAULT_MAX_HOLD: Duration = Duration::from_secs(10 * 60);
+const LEASES: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(24 * 60 * 60);
+
+/// As good as no limit, and safe to add to a clock.
+pub(super) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+
+/// Takes locks by key. Lockers with the same name exclude each other, in every process.
+///
+/// Make one and clone it: clones share their batches and their one subscription.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use redis_layers::{Redis, lock::Locker};
+/// # async fn example(redis: Redis) -> redis_layers::Result<()> {
+/// let locker = Locker::new(&redis, "invoices");
+/// let guard = locker.lock("customer:7", Duration::from_secs(5)).await?;
+/// println!("writing with fence {}", guard.fence());
+/// guard.release().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Locker {
+    servers: Servers,
+    watchdog: Arc<Watchdog>,
+    lease: Duration,
+    max_hold: Duration,
+    min_replicas: Option<(u32, Duration)>,
+}
+
+#[derive(Clone)]
+enum Servers {
+    One(Arc<Store>, Option<Arc<Replication>>),
+    Independent(Arc<[Arc<Store>]>),
+}
+
+impl Locker {
+    /// Locks in one Redis, which may be a Cluster or behind Sentinel.
+    pub fn new(redis: &Redis, name: &str) -> Self {
+        let servers = Servers::One(Store::new(redis, "lock1", name), None);
+        Self::on(servers, Watchdog::new(Some(redis), name))
+    }
+
+    /// Locks that a majority of three or more independent `servers` must grant.
+    ///
+    /// They outlast the loss of a minority of the servers. Waiters try again at random, and are
+    /// not served in order. They do not exclude locks of the same name from [`new`](Self::new).
+    pub fn redlock<'a>(servers: impl IntoIterator<Item = &'a Redis>, name: &str) -> Self {
+        let store = |redis| Store::new(redis, "redlock1", name);
+        let stores: Arc<[_]> = servers.into_iter().map(store).collect();
+        let watchdog = Watchdog::new(stores.first().map(|store| store.redis()), name);
+        Self::on(Servers::Independent(stores), watchdog)
+    }
+
+    fn on(servers: Servers, watchdog: Arc<Watchdog>) -> Self {
+        Self {
+            servers,
+            watchdog,
+            lease: DEFAULT_LEASE,
+            max_hold: DEFAULT_MAX_HOLD,
+            min_replicas: None,
+        }
+    }
+
+    /// How long a lock outlives a holder that has crashed: from 100 ms to a day, and 10 s by
+    /// default. A living holder renews it after each third.
+    #[must_use]
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = lease;
+        self
+    }
+
+    /// How long a lock is renewed before it counts as lost: 10 minutes by default, and
+    /// `Duration::MAX` for no limit. Others get it when the guard is dropped or the lease ends.
+    #[must_use]
+    pub fn max_hold(mut self, max_hold: Duration) -> Self {
+        self.max_hold = max_hold;
+        self
+    }
+
+    /// Counts a grant or a renewal only if `replicas` replicas confirm it within `limit` (`WAIT`).
+    ///
+    /// This makes it less likely that a failover loses a lock, but not impossible. `limit` may be
+    /// half the lease at most.
+    #[must_use]
+    pub fn min_replicas(mut self, replicas: u32, limit: Duration) -> Self {
+        self.min_replicas = Some((replicas, limit));
+        if let Servers::One(store, replication) = &mut self.servers {
+            *replication = Some(Replication::new(store.script().clone(), replicas, limit));
+        }
+        self
+    }
+
+    /// A new owner, which can take a lock again that it already holds.
+    pub fn owner(&self) -> LockOwner {
+        LockOwner::new(self.clone())
+    }
+
+    /// Takes the lock if nobody holds it or waits for it.
+    ///
+    /// # Errors
+    ///
+    /// As [`lock`](Self::lock).
+    pub async fn try_lock(&self, key: impl AsRef<[u8]>) -> Result<LockGuard> {
+        self.lock(key, Duration::ZERO).await
+    }
+
+    /// Takes the lock, waiting behind those who asked earlier for `wait` at most.
+    ///
+    /// It is safe to cancel: whatever it had in Redis is removed.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](ErrorKind::Busy) if the lock did not come in time, [`Full`](ErrorKind::Full) if
+    /// 10,000 are in line already, and an [outage](Error::is_outage) if Redis failed.
+    pub async fn lock(&self, key: impl AsRef<[u8]>, wait: Duration) -> Result<LockGuard> {
+        let start = Instant::now();
+        let guard = self.acquire(key.as_ref(), wait.min(FOREVER)).await;
+        let outcome = match guard.as_ref().map_err(Error::kind) {
+            Ok(_) => "acquired",
+            Err(ErrorKind::Busy) => "busy",
+            Err(_) => "failed",
+        };
+        telemetry::count(OUTCOME_METRIC, self.name(), outcome);
+        telemetry::time("redis_layers_lock_wait_seconds", self.name(), start);
+        guard
+    }
+
+    /// Takes the lock, runs `work` and releases the lock. If the lock is lost, `work` is cancelled.
+    ///
+    /// # Errors
+    ///
+    /// As [`lock`](Self::lock) and [`LockGuard::run`].
+    pub async fn run<F: IntoFuture>(
+        &self,
+        key: impl AsRef<[u8]>,
+        wait: Duration,
+        work: impl FnOnce(HeldLock) -> F,
+    ) -> Result<F::Output> {
+        self.lock(key, wait).await?.run(work).await
+    }
+
+    async fn acquire(&self, key: &[u8], wait: Duration) -> Result<LockGuard> {
+        self.check_options()?;
+        let grant = match &self.servers {
+            Servers::One(store, replication) => {
+                line::acquire(store, replication.as_ref(), key, self.lease, wait).await?
+            }
+            Servers::Independent(stores) => {
+                Box::pin(redlock::acquire(stores, key, self.lease, wait)).await?
+            }
+        };
+        let max_hold = self.max_hold.min(FOREVER);
+        Hold::start(grant, self.lease, max_hold, &self.watchdog).map(LockGuard::new)
+    }
+
+    pub(super) fn check_options(&self) -> Result<()> {
+        let mistake = match (&self.servers, self.min_replicas) {
+            _ if !LEASES.contains(&self.lease) => "a lock's `lease` must be from 100 ms to a day",
+            _ if self.max_hold.is_zero() => "a lock's `max_hold` must be more than zero",
+            (Servers::Independent(stores), _) if stores.len() < 3 => {
+                "`Locker::redlock` needs at least three servers; for one, use `Locker::new`"
+            }
+            (Servers::Independent(_), Some(_)) => {
+                "`min_replicas` does not apply to `Locker::redlock`; use one or the other"
+            }
+            (_, Some((0, _))) => "`min_replicas` needs at least one replica",
+            (_, Some((_, limit))) if limit.is_zero() || limit > self.lease / 2 => {
+                "the limit of `min_replicas` must be more than zero, and half the `lease` at most"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::config(mistake))
+    }
+
+    pub(super) fn name(&self) -> &Arc<str> {
+        self.watchdog.name()
+    }
+
+    /// The deadline of one request to Redis.
+    pub(super) fn timeout(&self) -> Duration {
+        match &self.servers {
+            Servers::One(store, _) => store.redis().timeout(),
+            Servers::Independent(stores) => {
+                let timeouts = stores.iter().map(|store| store.redis().timeout());
+                timeouts.max().unwrap_or_default()
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Locker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Locker")
+            .field("name", self.name())
+            .field("lease", &self.lease)
+            .field("max_hold", &self.max_hold)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,175 @@
+//! A lock on a majority of independent servers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep_until};
+
+use super::claim::{Claim, shut_down};
+use super::grant::{Claims, Grant, Term, busy};
+use super::script::{Action, Answer};
+use super::store::Store;
+use crate::client::{Script, millis};
+use crate::error::{Error, ErrorKind, Result};
+
+static FENCE: Script = Script::new(include_str!("fence.lua"));
+
+/// Once the highest fence is forgotten, clocks that differ by less than this have all passed it.
+const FENCE_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+
+const FIRST_PAUSE: Duration = Duration::from_millis(4);
+const LONGEST_PAUSE: Duration = Duration::from_millis(64);
+
+/// Independent servers cannot agree on an order of waiters, so waiters try again at random.
+pub(super) async fn acquire(
+    stores: &[Arc<Store>],
+    key: &[u8],
+    lease: Duration,
+    wait: Duration,
+) -> Result<Grant> {
+    let deadline = Instant::now() + wait;
+    let mut pause = FIRST_PAUSE;
+    loop {
+        if let Some(grant) = try_once(stores, key, lease).await? {
+            return Ok(grant);
+        }
+        let next_try = Instant::now() + pause.mul_f64(0.5 + fastrand::f64());
+        sleep_until(next_try.min(deadline)).await;
+        if next_try >= deadline {
+            return Err(busy());
+        }
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+async fn try_once(stores: &[Arc<Store>], key: &[u8], lease: Duration) -> Result<Option<Grant>> {
+    let term = Term::starting_now(lease);
+    // Each server gets its own token, so one that is listed twice does not vote twice.
+    let new_claim = |store| Claim::new(store, key, lease);
+    let mut claims: Vec<_> = stores.iter().map(new_claim).collect();
+    let votes: FuturesUnordered<_> = claims.iter_mut().map(vote).collect();
+    let fences = majority(votes).await;
+    claims.iter_mut().for_each(Claim::detach);
+    let fence = match fences {
+        Ok(Some(fences)) => agree_on_fence(stores, highest(&fences)).await.map(Some),
+        refused => refused.map(|_| None),
+    };
+    if let Ok(Some(fence)) = fence {
+        return Ok(Some(Grant {
+            fence,
+            term,
+            claims: Claims::Majority(claims),
+        }));
+    }
+    // Servers that have not answered yet are left in the background.
+    claims.retain(Claim::is_in_redis);
+    join_all(claims.into_iter().map(Claim::leave)).await;
+    fence.map(|_| None)
+}
+
+async fn vote(claim: &mut Claim) -> Result<Option<u64>> {
+    match claim.enter(Action::Try).await? {
+        Answer::Held { fence } => Ok(Some(fence)),
+        Answer::NotHeld | Answer::Waiting(_) => Ok(None),
+        Answer::Refused(error) => Err(error),
+    }
+}
+
+/// The servers' clocks differ, so a fence counts only once a majority remembers it. Any later
+/// majority has a server in common with that one, which pushes the next fence above it.
+async fn agree_on_fence(stores: &[Arc<Store>], proposal: u64) -> Result<u64> {
+    let remembered = propose(stores, proposal).await?;
+    let fence = highest(&remembered);
+    if remembered.iter().any(|&other| other < fence) {
+        propose(stores, fence).await?;
+    }
+    Ok(fence)
+}
+
+async fn propose(stores: &[Arc<Store>], fence: u64) -> Result<Vec<u64>> {
+    let votes = FuturesUnordered::new();
+    for store in stores {
+        let call = store.redis().script(&FENCE, [&store.keyspace.root()]);
+        votes.push(call.arg(fence).arg(millis(FENCE_TTL)).run());
+    }
+    majority(votes).await?.ok_or_else(Error::unexpected_reply)
+}
+
+fn highest(fences: &[u64]) -> u64 {
+    fences.iter().copied().max().unwrap_or_default()
+}
+
+pub(super) fn renew(claims: &[Claim]) -> impl Future<Output = Result<bool>> + Send + use<> {
+    // Spawned, so that servers slower than the majority are renewed too.
+    let spawn = |claim: &Claim| claim.store.redis().spawn(claim.renew());
+    let renewals: Vec<_> = claims.iter().map(spawn).collect();
+    let renewals = renewals.into_iter();
+    is_held_by_majority(renewals.map(|task| async { task.await.map_err(shut_down)? }))
+}
+
+/// Servers slower than the majority are left in the background.
+pub(super) async fn leave(claims: Vec<Claim>) -> Result<bool> {
+    is_held_by_majority(claims.into_iter().map(Claim::leave)).await
+}
+
+fn is_held_by_majority<F: Future<Output = Result<bool>>>(
+    answers: impl Iterator<Item = F>,
+) -> impl Future<Output = Result<bool>> {
+    let votes = answers.map(|is_held| async { Ok(is_held.await?.then_some(())) });
+    let votes: FuturesUnordered<_> = votes.collect();
+    async { Ok(tally(votes, Doubt::Fails).await?.is_some()) }
+}
+
+async fn majority<T>(
+    votes: FuturesUnordered<impl Future<Output = Result<Option<T>>>>,
+) -> Result<Option<Vec<T>>> {
+    tally(votes, Doubt::Refuses).await
+}
+
+/// What it means when neither the noes nor the failures alone rule out a majority, but both do.
+#[derive(Clone, Copy, PartialEq)]
+enum Doubt {
+    /// Someone else has part of the lock, so it is busy.
+    Refuses,
+    /// The silent servers may still hold the lock for us.
+    Fails,
+}
+
+/// The votes in favour as soon as they are a majority, or `None` as soon as they cannot become one.
+async fn tally<T>(
+    mut votes: FuturesUnordered<impl Future<Output = Result<Option<T>>>>,
+    doubt: Doubt,
+) -> Result<Option<Vec<T>>> {
+    let servers = votes.len();
+    let needed = servers / 2 + 1;
+    let spare = servers.saturating_sub(needed);
+    let (mut ayes, mut noes, mut failures) = (Vec::new(), 0, Vec::new());
+    while let Some(vote) = votes.next().await {
+        match vote {
+            Ok(Some(aye)) => ayes.push(aye),
+            Ok(None) => noes += 1,
+            Err(error) => failures.push(error),
+        }
+        if ayes.len() >= needed {
+            return Ok(Some(ayes));
+        }
+        if failures.len() > spare {
+            break;
+        }
+        if noes > spare || (doubt == Doubt::Refuses && noes + failures.len() > spare) {
+            return Ok(None);
+        }
+    }
+    let failed = failures.len();
+    let cause = failures.pop().unwrap_or_else(Error::unexpected_reply);
+    let kind = if cause.is_outage() {
+        ErrorKind::Unavailable
+    } else {
+        cause.kind()
+    };
+    let message = format_args!("{failed} of {servers} servers failed, and a lock needs {needed}");
+    Err(Error::caused_by(kind, message, cause))
+}
