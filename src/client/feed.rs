@@ -20,9 +20,18 @@ use crate::error::{Error, ErrorKind, Result};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
+/// One failure to connect answers every topic that asks within this time.
+const FAILURE_MEMORY: Duration = Duration::from_millis(50);
+
 /// A node's feed, which closes when its last subscription ends.
 #[derive(Default)]
-pub(super) struct FeedSlot(tokio::sync::Mutex<Weak<Feed>>);
+pub(super) struct FeedSlot(tokio::sync::Mutex<Latest>);
+
+#[derive(Default)]
+struct Latest {
+    feed: Weak<Feed>,
+    failure: Option<(Instant, Error)>,
+}
 
 pub(super) struct Feed {
     connection: MultiplexedConnection,
@@ -46,12 +55,27 @@ struct Route {
 
 impl Feed {
     pub(super) async fn of(node: &Node) -> Result<Arc<Self>> {
-        let mut slot = node.feed.0.lock().await;
-        if let Some(feed) = slot.upgrade()
+        let asked_at = Instant::now();
+        let mut latest = node.feed.0.lock().await;
+        if let Some(feed) = latest.feed.upgrade()
             && !feed.state.closed.is_cancelled()
         {
             return Ok(feed);
         }
+        if let Some((failed_at, error)) = &latest.failure
+            && asked_at < *failed_at + FAILURE_MEMORY
+        {
+            return Err(error.clone());
+        }
+        let opened = Self::open(node).await.map(Arc::new);
+        match &opened {
+            Ok(feed) => (latest.feed, latest.failure) = (Arc::downgrade(feed), None),
+            Err(error) => latest.failure = Some((Instant::now(), error.clone())),
+        }
+        opened
+    }
+
+    async fn open(node: &Node) -> Result<Self> {
         let connector = &node.server().connector;
         let state = Arc::new(State {
             server: Arc::clone(&connector.label),
@@ -65,15 +89,15 @@ impl Feed {
             receiver.deliver(push);
             Ok::<(), Infallible>(())
         };
-        let connection = connector.connect_subscriber(on_push).await?;
+        let connecting = connector.connect_subscriber(on_push);
+        let connection = node.retired.run_until_cancelled(connecting).await;
+        let connection = connection.ok_or_else(|| state.was_closed())??;
         let heartbeat = tokio::spawn(beat(connection.clone(), Arc::clone(&state)));
-        let feed = Arc::new(Self {
+        Ok(Self {
             connection,
             state,
             _heartbeat: AbortOnDropHandle::new(heartbeat),
-        });
-        *slot = Arc::downgrade(&feed);
-        Ok(feed)
+        })
     }
 
     /// Everything published on the server before this instant has been delivered.
@@ -85,11 +109,11 @@ impl Feed {
     pub(super) async fn subscribe(
         &self,
         topic: &Topic,
-        audience: Arc<Audience>,
+        audience: &Arc<Audience>,
     ) -> Result<CancellationToken> {
         let ended = self.state.closed.child_token();
         let route = Route {
-            audience,
+            audience: Arc::clone(audience),
             ended: ended.clone(),
         };
         self.state.routes.lock().insert(topic.clone(), route);
@@ -100,16 +124,20 @@ impl Feed {
         };
         let confirmed = self.send(redis::cmd(command).arg(name.as_ref())).await;
         if confirmed.is_err() {
-            self.state.routes.lock().remove(topic);
+            self.forget(topic);
         }
         confirmed.map(|()| ended)
     }
 
-    pub(super) async fn unsubscribe(&self, topic: &Topic) {
+    /// Stops delivering `topic`, and cancels its token.
+    pub(super) fn forget(&self, topic: &Topic) {
         let route = self.state.routes.lock().remove(topic);
-        if route.is_none_or(|route| route.ended.is_cancelled()) {
-            return;
+        if let Some(route) = route {
+            route.ended.cancel();
         }
+    }
+
+    pub(super) async fn unsubscribe(&self, topic: &Topic) {
         // A failure closes the feed, which ends the subscription too.
         let _ = match topic {
             Topic::Channel(name) => {
@@ -148,19 +176,39 @@ impl Feed {
                 "the channel's slot has moved",
             )),
             Value::ServerError(refusal) => Err(failure::refused(refusal)),
-            _ => Ok(()),
+            Value::Push { .. } => Ok(()),
+            _ => {
+                self.state.closed.cancel();
+                Err(self.state.was_closed())
+            }
         }
     }
 }
 
 impl State {
+    fn was_closed(&self) -> Error {
+        let message = format!(
+            "the subscriber's connection to Redis at {} was closed",
+            self.server
+        );
+        Error::new(ErrorKind::Unavailable, message)
+    }
+
+    /// After a failover, nobody should wait for the old master to time out.
+    async fn unless_closed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = self.closed.run_until_cancelled(work).await;
+        outcome.unwrap_or_else(|| Err(self.was_closed()))
+    }
+
     /// Closes the feed unless the server answers.
     async fn answer<T>(&self, reply: impl Future<Output = redis::RedisResult<T>>) -> Result<T> {
-        let reply = match tokio::time::timeout(self.timeout, reply).await {
-            Ok(reply) => reply.map_err(|cause| failure::disconnected(&self.server, cause)),
-            Err(_) => Err(failure::timed_out(&self.server, self.timeout)),
-        };
-        reply.inspect_err(|_| self.closed.cancel())
+        let reply = self.unless_closed(async {
+            match tokio::time::timeout(self.timeout, reply).await {
+                Ok(reply) => reply.map_err(|cause| failure::disconnected(&self.server, cause)),
+                Err(_) => Err(failure::timed_out(&self.server, self.timeout)),
+            }
+        });
+        reply.await.inspect_err(|_| self.closed.cancel())
     }
 
     fn deliver(&self, push: PushInfo) {
@@ -169,25 +217,31 @@ impl State {
             _ => Bytes::new(),
         });
         let name = fields.next().unwrap_or_default();
-        let (topic, channel) = match push.kind {
+        let topic = match push.kind {
             PushKind::Disconnection => return self.closed.cancel(),
-            PushKind::Message => (Topic::Channel(name.clone()), name),
-            PushKind::SMessage | PushKind::SUnsubscribe => (Topic::Shard(name.clone()), name),
-            PushKind::PMessage => (Topic::Pattern(name), fields.next().unwrap_or_default()),
+            PushKind::Message | PushKind::Subscribe => Topic::Channel(name.clone()),
+            PushKind::PMessage | PushKind::PSubscribe => Topic::Pattern(name.clone()),
+            PushKind::SMessage | PushKind::SSubscribe | PushKind::SUnsubscribe => {
+                Topic::Shard(name.clone())
+            }
             _ => return,
         };
-        let route = self.routes.lock().get(&topic).cloned();
-        let Some(route) = route.filter(|route| !route.ended.is_cancelled()) else {
+        let Some(Route { audience, ended }) = self.routes.lock().get(&topic).cloned() else {
             return;
         };
-        if push.kind == PushKind::SUnsubscribe {
+        let channel = match push.kind {
+            PushKind::Message | PushKind::SMessage => name,
+            PushKind::PMessage => fields.next().unwrap_or_default(),
             // The channel's slot has moved to another server.
-            return route.ended.cancel();
-        }
-        route.audience.tell(Event::Message {
+            PushKind::SUnsubscribe => return ended.cancel(),
+            // Told from here, so that it comes before the first message.
+            _ => return audience.hear(Event::Subscribed, &ended),
+        };
+        let message = Event::Message {
             channel: &channel,
             payload: &fields.next().unwrap_or_default(),
-        });
+        };
+        audience.hear(message, &ended);
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::failure::refusal_code;
 use super::feed::Feed;
 use super::handle::Redis;
 use super::topology::Topology;
@@ -24,10 +25,18 @@ const HOPELESS_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) enum Topic {
     Channel(Bytes),
     Pattern(Bytes),
-    /// Needs Redis 7.
+    /// A plain channel on a server before Redis 7, so its name must not also be a `Channel`.
     Shard(Bytes),
 }
 
+impl Topic {
+    /// Whether `error` is how a server before Redis 7 refuses `SSUBSCRIBE` or `SPUBLISH`.
+    pub(crate) fn lacks_shards(error: &Error) -> bool {
+        refusal_code(error) == Some("ERR") && error.to_string().contains("unknown command")
+    }
+}
+
+/// A topic's events come one at a time, in the order `Subscribed`, messages, `Lost`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event<'a> {
     Message {
@@ -49,6 +58,8 @@ pub(super) type Registry = Mutex<HashMap<Topic, Arc<Audience>>>;
 #[derive(Default)]
 pub(super) struct Audience {
     handlers: Mutex<Handlers>,
+    /// Whether `Subscribed` was told, and `Lost` not since. Held while handlers run.
+    is_subscribed: Mutex<bool>,
     status: watch::Sender<Status>,
     emptied: Notify,
 }
@@ -56,8 +67,10 @@ pub(super) struct Audience {
 #[derive(Default)]
 struct Handlers {
     next_id: u64,
-    /// Copied on write, so that a handler runs under no lock and may drop a listener.
-    by_id: Arc<BTreeMap<u64, Handler>>,
+    by_id: BTreeMap<u64, Handler>,
+    /// What runs outside this lock, so that a handler may drop a listener. A change discards it
+    /// and the next event makes another, so joining and leaving do not pay for the crowd.
+    snapshot: Option<Arc<[Handler]>>,
 }
 
 #[derive(Default)]
@@ -69,9 +82,32 @@ enum Status {
 }
 
 impl Audience {
-    pub(super) fn tell(&self, event: Event<'_>) {
-        let handlers = Arc::clone(&self.handlers.lock().by_id);
-        for handler in handlers.values() {
+    /// Passes on what a feed received, unless that subscription has `ended`.
+    pub(super) fn hear(&self, event: Event<'_>, ended: &CancellationToken) {
+        let mut is_subscribed = self.is_subscribed.lock();
+        if !ended.is_cancelled() {
+            *is_subscribed = true;
+            self.tell(event);
+        }
+    }
+
+    /// Call it once the subscription's token is cancelled.
+    fn lose(&self, status: Status) {
+        self.status.send_replace(status);
+        let mut is_subscribed = self.is_subscribed.lock();
+        if std::mem::take(&mut *is_subscribed) {
+            self.tell(Event::Lost);
+        }
+    }
+
+    fn tell(&self, event: Event<'_>) {
+        let snapshot = {
+            let Handlers {
+                by_id, snapshot, ..
+            } = &mut *self.handlers.lock();
+            Arc::clone(snapshot.get_or_insert_with(|| by_id.values().cloned().collect()))
+        };
+        for handler in snapshot.iter() {
             handler(event);
         }
     }
@@ -81,9 +117,18 @@ impl Audience {
     }
 
     async fn until_empty(&self) {
-        while !self.is_empty() {
+        while !self.wind_down_if_empty() {
             self.emptied.notified().await;
         }
+    }
+
+    /// One step, so that a listener who joins now waits for the next subscription.
+    fn wind_down_if_empty(&self) -> bool {
+        let handlers = self.handlers.lock();
+        if handlers.by_id.is_empty() {
+            self.status.send_replace(Status::Subscribing);
+        }
+        handlers.by_id.is_empty()
     }
 }
 
@@ -106,12 +151,12 @@ impl Redis {
         let mut registry = self.registry().lock();
         let is_new = !registry.contains_key(&topic);
         let audience = Arc::clone(registry.entry(topic.clone()).or_default());
-        let id = {
+        let (id, _outdated) = {
             let mut handlers = audience.handlers.lock();
             handlers.next_id += 1;
             let id = handlers.next_id;
-            Arc::make_mut(&mut handlers.by_id).insert(id, Arc::new(handler));
-            id
+            handlers.by_id.insert(id, Arc::new(handler));
+            (id, handlers.snapshot.take())
         };
         drop(registry);
         if is_new {
@@ -158,7 +203,10 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         // Dropped after the lock is released: a handler may own other listeners.
-        let _handler = Arc::make_mut(&mut self.audience.handlers.lock().by_id).remove(&self.id);
+        let _removed = {
+            let mut handlers = self.audience.handlers.lock();
+            (handlers.by_id.remove(&self.id), handlers.snapshot.take())
+        };
         if self.audience.is_empty() {
             self.audience.emptied.notify_one();
         }
@@ -170,15 +218,15 @@ impl Drop for Listener {
 async fn serve(redis: Redis, topic: Topic, audience: Arc<Audience>) {
     loop {
         match subscribe(redis.topology(), &topic, &audience).await {
-            Ok((feed, ended)) => {
-                audience.tell(Event::Subscribed);
+            Ok(Subscription { feed, topic, ended }) => {
                 let live = Status::Live(Arc::downgrade(&feed));
                 audience.status.send_replace(live);
-                ended.run_until_cancelled(audience.until_empty()).await;
-                audience.status.send_replace(Status::Subscribing);
-                // Also for a listener that joined just as the last one left.
-                audience.tell(Event::Lost);
-                feed.unsubscribe(&topic).await;
+                let emptied = ended.run_until_cancelled(audience.until_empty()).await;
+                feed.forget(&topic);
+                audience.lose(Status::Subscribing);
+                if emptied.is_some() {
+                    feed.unsubscribe(&topic).await;
+                }
             }
             Err(error) => {
                 let pause = if error.is_outage() {
@@ -187,7 +235,7 @@ async fn serve(redis: Redis, topic: Topic, audience: Arc<Audience>) {
                 } else {
                     HOPELESS_RETRY_INTERVAL
                 };
-                audience.status.send_replace(Status::Failed(error));
+                audience.lose(Status::Failed(error));
                 let _ = tokio::time::timeout(pause, audience.until_empty()).await;
             }
         }
@@ -199,15 +247,29 @@ async fn serve(redis: Redis, topic: Topic, audience: Arc<Audience>) {
     }
 }
 
+struct Subscription {
+    feed: Arc<Feed>,
+    /// As the server knows it.
+    topic: Topic,
+    ended: CancellationToken,
+}
+
 async fn subscribe(
     topology: &Topology,
     topic: &Topic,
     audience: &Arc<Audience>,
-) -> Result<(Arc<Feed>, CancellationToken)> {
+) -> Result<Subscription> {
     let (Topic::Channel(name) | Topic::Pattern(name) | Topic::Shard(name)) = topic;
     // The server that a publisher on this channel reaches, so that a confirmed heartbeat covers it.
     let node = topology.node_for(topology.slot(name)).await?;
     let feed = Feed::of(&node).await?;
-    let ended = feed.subscribe(topic, Arc::clone(audience)).await?;
-    Ok((feed, ended))
+    let mut topic = topic.clone();
+    let ended = match feed.subscribe(&topic, audience).await {
+        Err(error) if matches!(topic, Topic::Shard(_)) && Topic::lacks_shards(&error) => {
+            topic = Topic::Channel(name.clone());
+            feed.subscribe(&topic, audience).await?
+        }
+        ended => ended?,
+    };
+    Ok(Subscription { feed, topic, ended })
 }
