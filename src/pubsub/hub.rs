@@ -1,0 +1,132 @@
+//! One listener and one buffer for all local subscribers of a channel or pattern.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::buffer::{Bounds, Buffer, Received};
+use crate::client::{Event, Listener, Redis, Topic};
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) const MAX_NAME_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) buffer: Bounds,
+    pub(super) max_message_size: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            buffer: Bounds {
+                messages: 1024,
+                bytes: 16 << 20,
+            },
+            max_message_size: 1 << 20,
+        }
+    }
+}
+
+impl Limits {
+    pub(super) fn check(&self, name: &str) -> Result<()> {
+        if self.buffer.messages == 0 || self.buffer.bytes == 0 || self.max_message_size == 0 {
+            return Err(Error::config(
+                "`buffer`, `max_buffer_size` and `max_message_size` must be above 0",
+            ));
+        }
+        check_size("the channel's name", name.len(), MAX_NAME_BYTES)
+    }
+}
+
+pub(super) fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
+    if size > limit {
+        let message = format!("{what} has {size} bytes, and the limit is {limit}");
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(())
+}
+
+/// What stands before the name of a plain channel. Names are not escaped, for patterns' sake.
+pub(super) fn namespace(redis: &Redis) -> String {
+    format!("{}:pubsub1:", redis.prefix())
+}
+
+/// The hubs, with the same limits, that have subscribers.
+#[derive(Default)]
+pub(super) struct Hubs {
+    pub(super) limits: Limits,
+    open: Mutex<HashMap<Topic, Weak<Hub>>>,
+}
+
+pub(super) struct Hub {
+    pub(super) buffer: Arc<Mutex<Buffer>>,
+    pub(super) listener: Listener,
+    topic: Topic,
+    hubs: Arc<Hubs>,
+}
+
+impl Hubs {
+    pub(super) fn with(&self, change: impl FnOnce(&mut Limits)) -> Arc<Self> {
+        let mut limits = self.limits;
+        change(&mut limits);
+        let open = Mutex::default();
+        Arc::new(Self { limits, open })
+    }
+
+    /// `name_of` gives the application's name for a channel that Redis names.
+    pub(super) fn open(
+        self: &Arc<Self>,
+        redis: &Redis,
+        topic: &Topic,
+        name_of: impl Fn(&Bytes) -> Arc<str> + Send + Sync + 'static,
+    ) -> Arc<Hub> {
+        let mut open = self.open.lock();
+        if let Some(hub) = open.get(topic).and_then(Weak::upgrade) {
+            return hub;
+        }
+        let limits = self.limits;
+        let buffer = Arc::new(Mutex::new(Buffer::new(limits.buffer)));
+        let filled = Arc::clone(&buffer);
+        let listener = redis.listen(topic.clone(), move |event| {
+            let waiting = match event {
+                Event::Message { channel, payload } => {
+                    let fits = check_size("the message", payload.len(), limits.max_message_size);
+                    let received = Received {
+                        channel: name_of(channel),
+                        payload: fits.map(|()| payload.clone()),
+                    };
+                    filled.lock().push(received)
+                }
+                // Subscribers join after the first of these, and so see only the later ones.
+                Event::Subscribed => filled.lock().mark_gap(),
+                Event::Lost => return,
+            };
+            waiting.into_values().for_each(Waker::wake);
+        });
+        let hub = Arc::new(Hub {
+            buffer,
+            listener,
+            topic: topic.clone(),
+            hubs: Arc::clone(self),
+        });
+        open.insert(topic.clone(), Arc::downgrade(&hub));
+        hub
+    }
+}
+
+impl Drop for Hub {
+    fn drop(&mut self) {
+        let mut open = self.hubs.open.lock();
+        // A successor may have taken the place already.
+        if open
+            .get(&self.topic)
+            .is_some_and(|hub| hub.strong_count() == 0)
+        {
+            open.remove(&self.topic);
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What a subscription yields.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::Error;
+
+/// A value that was published.
+#[derive(Clone, Debug)]
+pub struct Message<T> {
+    pub(super) channel: Arc<str>,
+    pub(super) value: T,
+}
+
+impl<T> Message<T> {
+    /// The name of the channel it was published on, without the handle's prefix.
+    pub fn channel(&self) -> &str {
+        &self.channel
+    }
+
+    /// The value.
+    pub fn value(&self) -> &T {
+        &self.value
+    }
+
+    /// The value, owned.
+    pub fn into_value(self) -> T {
+        self.value
+    }
+}
+
+/// Stands where messages are missing from a subscription, which carries on after it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Missed {
+    /// The subscription broke, and any number of messages may be missing. It is live again, so
+    /// state that is read from now on is followed by every later message.
+    Gap,
+    /// The subscriber fell behind its buffer, and this many messages were dropped.
+    Lagged(u64),
+    /// One message did not decode, or was over the size limit.
+    Undecodable(Error),
+}
+
+impl fmt::Display for Missed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Gap => f.write_str("the subscription broke, and messages may have been missed"),
+            Self::Lagged(count) => write!(f, "the subscriber was too slow for {count} messages"),
+            Self::Undecodable(error) => write!(f, "a message was skipped: {error}"),
+        }
+    }
+}
+
+impl StdError for Missed {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        match self {
+            Self::Undecodable(error) => Some(error),
+            _ => None,
+        }
+    }
+}

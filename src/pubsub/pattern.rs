@@ -1,0 +1,112 @@
+//! All channels whose names match a glob.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::hub::{Hubs, namespace};
+use super::subscription::Subscription;
+use crate::client::{Redis, Topic};
+use crate::codec::{Codec, Json};
+use crate::error::Result;
+
+/// Subscribes to every plain [`Channel`](super::Channel) whose name matches a glob, such as
+/// `rooms:*`. Clones are cheap, and their subscribers share one buffer.
+pub struct Pattern<T> {
+    redis: Redis,
+    glob: Arc<str>,
+    codec: Arc<dyn Codec<T>>,
+    hubs: Arc<Hubs>,
+}
+
+impl<T: Serialize + DeserializeOwned + 'static> Pattern<T> {
+    /// A pattern over channels of JSON messages.
+    ///
+    /// `*` matches anything, `?` one byte and `[a-c]` one of those; `\` escapes. The glob is a
+    /// label in metrics and costs Redis time on every publish, so never take it from a client.
+    pub fn new(redis: &Redis, glob: &str) -> Self {
+        Self::with_codec(redis, glob, Json)
+    }
+}
+
+impl<T: 'static> Pattern<T> {
+    /// A pattern over channels of a type that serde does not know.
+    pub fn with_codec(redis: &Redis, glob: &str, codec: impl Codec<T>) -> Self {
+        Self {
+            redis: redis.clone(),
+            glob: glob.into(),
+            codec: Arc::new(codec),
+            hubs: Arc::default(),
+        }
+    }
+
+    /// Replaces JSON.
+    #[must_use]
+    pub fn codec(mut self, codec: impl Codec<T>) -> Self {
+        self.codec = Arc::new(codec);
+        self
+    }
+
+    /// See [`Channel::buffer`](super::Channel::buffer).
+    #[must_use]
+    pub fn buffer(mut self, messages: usize) -> Self {
+        self.hubs = self.hubs.with(|limits| limits.buffer.messages = messages);
+        self
+    }
+
+    /// See [`Channel::max_buffer_size`](super::Channel::max_buffer_size).
+    #[must_use]
+    pub fn max_buffer_size(mut self, bytes: usize) -> Self {
+        self.hubs = self.hubs.with(|limits| limits.buffer.bytes = bytes);
+        self
+    }
+
+    /// The largest encoded message to receive. The default is 1 MiB.
+    #[must_use]
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.hubs = self.hubs.with(|limits| limits.max_message_size = bytes);
+        self
+    }
+
+    /// See [`Channel::subscribe`](super::Channel::subscribe).
+    pub async fn subscribe(&self) -> Result<Subscription<T>> {
+        self.hubs.limits.check(&self.glob)?;
+        let namespace = namespace(&self.redis);
+        let topic = Topic::Pattern((literal(&namespace) + &self.glob).into());
+        let hub = self.hubs.open(&self.redis, &topic, move |channel| {
+            let name = channel.get(namespace.len()..).unwrap_or_default();
+            String::from_utf8_lossy(name).into()
+        });
+        Subscription::join(hub, &self.codec, &self.glob).await
+    }
+}
+
+/// The glob that matches `text` alone.
+fn literal(text: &str) -> String {
+    let escaped = text.chars().flat_map(|character| {
+        let is_special = matches!(character, '*' | '?' | '[' | ']' | '\\');
+        is_special.then_some('\\').into_iter().chain([character])
+    });
+    escaped.collect()
+}
+
+impl<T> Clone for Pattern<T> {
+    fn clone(&self) -> Self {
+        Self {
+            redis: self.redis.clone(),
+            glob: Arc::clone(&self.glob),
+            codec: Arc::clone(&self.codec),
+            hubs: Arc::clone(&self.hubs),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Pattern<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pattern")
+            .field("glob", &self.glob)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! One subscriber's stream of messages.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures_util::Stream;
+
+use super::buffer::Cursor;
+use super::hub::Hub;
+use super::message::{Message, Missed};
+use crate::codec::{self, Codec};
+use crate::error::Result;
+use crate::telemetry;
+
+/// The messages of a [`Channel`](super::Channel) or a [`Pattern`](super::Pattern), in the order
+/// in which Redis sent them. It never ends; dropping it unsubscribes.
+#[must_use = "dropping a subscription ends it"]
+pub struct Subscription<T> {
+    hub: Arc<Hub>,
+    cursor: Cursor,
+    codec: Arc<dyn Codec<T>>,
+    label: Arc<str>,
+}
+
+impl<T: 'static> Subscription<T> {
+    pub(super) async fn join(
+        hub: Arc<Hub>,
+        codec: &Arc<dyn Codec<T>>,
+        label: &Arc<str>,
+    ) -> Result<Self> {
+        hub.listener.ready().await?;
+        let cursor = hub.buffer.lock().join();
+        Ok(Self {
+            hub,
+            cursor,
+            codec: Arc::clone(codec),
+            label: Arc::clone(label),
+        })
+    }
+
+    /// Waits for the next message, or for word of missed ones. Cancelling it loses nothing.
+    pub async fn recv(&mut self) -> Result<Message<T>, Missed> {
+        std::future::poll_fn(|cx| self.poll_recv(cx)).await
+    }
+
+    /// False from when a broken connection is noticed until the subscription is restored.
+    pub fn is_connected(&self) -> bool {
+        self.hub.listener.confirmed_at().is_some()
+    }
+
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Message<T>, Missed>> {
+        let next = ready!(self.hub.buffer.lock().poll(&mut self.cursor, cx.waker()));
+        let item = next.and_then(|received| {
+            let value = received
+                .payload
+                .and_then(|bytes| codec::decode(&*self.codec, &bytes));
+            Ok(Message {
+                channel: received.channel,
+                value: value.map_err(Missed::Undecodable)?,
+            })
+        });
+        if let Err(missed) = &item {
+            let outcome = match missed {
+                Missed::Gap => "gap",
+                Missed::Lagged(_) => "lagged",
+                Missed::Undecodable(_) => "undecodable",
+            };
+            telemetry::count("redis_layers_pubsub_missed_total", &self.label, outcome);
+        }
+        Poll::Ready(item)
+    }
+}
+
+impl<T: 'static> Stream for Subscription<T> {
+    type Item = Result<Message<T>, Missed>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_recv(cx).map(Some)
+    }
+}
+
+impl<T> Drop for Subscription<T> {
+    fn drop(&mut self) {
+        let _waker = self.hub.buffer.lock().leave(&self.cursor);
+    }
+}
+
+impl<T> fmt::Debug for Subscription<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription")
+            .field("name", &self.label)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,25 @@
+-- KEYS: the value, a hash with the fields `format` and `value`. Its name is also its channel.
+-- ARGV: 'get' or 'remove'; or 'set' or 'set_if_absent', and the new value
+-- Reply: { whether the format is known, whether a value was there, that value for 'get' }
+
+local key, step = KEYS[1], ARGV[1]
+local kind = redis.call('TYPE', key).ok
+local exists = kind ~= 'none'
+if exists and (kind ~= 'hash' or redis.call('HGET', key, 'format') ~= '1') then
+  return { 0, 1, false }
+end
+if step == 'get' then
+  return { 1, exists and 1 or 0, redis.call('HGET', key, 'value') }
+end
+
+local is_change = step == 'set' or (step == 'remove') == exists
+if is_change then
+  -- First, so that a user who may not publish changes nothing. Watchers read after the script.
+  redis.call('PUBLISH', key, '')
+  if step == 'remove' then
+    redis.call('DEL', key)
+  else
+    redis.call('HSET', key, 'format', '1', 'value', ARGV[2])
+  end
+end
+return { 1, exists and 1 or 0, false }

@@ -1,0 +1,159 @@
+//! One value in Redis, whose changes are announced.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::ToRedisArgs;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::hub::check_size;
+use super::watcher::Watcher;
+use crate::client::{KeyName, Keyspace, Redis, Script};
+use crate::codec::{self, Codec, Json};
+use crate::error::{Error, ErrorKind, Result};
+
+static WATCHED: Script = Script::new(include_str!("watched.lua"));
+
+/// A value, such as configuration, of which every replica [holds the latest](Self::watch).
+/// Clones are cheap.
+pub struct WatchedValue<T> {
+    pub(super) redis: Redis,
+    pub(super) name: Arc<str>,
+    pub(super) key: KeyName,
+    pub(super) refresh_interval: Duration,
+    codec: Arc<dyn Codec<T>>,
+    max_value_size: usize,
+}
+
+impl<T: Serialize + DeserializeOwned + 'static> WatchedValue<T> {
+    /// A value that is stored as JSON, and never expires.
+    pub fn new(redis: &Redis, name: &str) -> Self {
+        Self::with_codec(redis, name, Json)
+    }
+}
+
+impl<T: 'static> WatchedValue<T> {
+    /// A value of a type that serde does not know.
+    pub fn with_codec(redis: &Redis, name: &str, codec: impl Codec<T>) -> Self {
+        Self {
+            redis: redis.clone(),
+            name: name.into(),
+            key: Keyspace::new(redis, "watch1", name).root(),
+            refresh_interval: Duration::from_secs(5),
+            codec: Arc::new(codec),
+            max_value_size: 1 << 20,
+        }
+    }
+
+    /// Replaces JSON.
+    #[must_use]
+    pub fn codec(mut self, codec: impl Codec<T>) -> Self {
+        self.codec = Arc::new(codec);
+        self
+    }
+
+    /// The largest encoded value to store. The default is 1 MiB.
+    #[must_use]
+    pub fn max_value_size(mut self, bytes: usize) -> Self {
+        self.max_value_size = bytes;
+        self
+    }
+
+    /// How often watchers read the value although no change was announced. It bounds their delay
+    /// on a handle that cannot subscribe. The default is 5 seconds.
+    #[must_use]
+    pub fn refresh_interval(mut self, interval: Duration) -> Self {
+        self.refresh_interval = interval;
+        self
+    }
+
+    /// Reads the value from Redis.
+    pub async fn get(&self) -> Result<Option<T>> {
+        self.read()
+            .await?
+            .map(|bytes| self.decode(&bytes))
+            .transpose()
+    }
+
+    /// Stores `value`, and tells every watcher.
+    pub async fn set(&self, value: &T) -> Result<()> {
+        self.run(("set", self.encode(value)?)).await.map(drop)
+    }
+
+    /// Stores `value` unless there is one already, and says whether it did.
+    pub async fn set_if_absent(&self, value: &T) -> Result<bool> {
+        let (existed, _) = self.run(("set_if_absent", self.encode(value)?)).await?;
+        Ok(!existed)
+    }
+
+    /// Removes the value, and says whether there was one.
+    pub async fn remove(&self) -> Result<bool> {
+        Ok(self.run("remove").await?.0)
+    }
+
+    /// Reads the value, and keeps it up to date in the background until the watcher's last clone
+    /// is dropped.
+    pub async fn watch(&self) -> Result<Watcher<T>>
+    where
+        T: Send + Sync,
+    {
+        Watcher::start(self.clone()).await
+    }
+
+    pub(super) async fn read(&self) -> Result<Option<Vec<u8>>> {
+        Ok(self.run("get").await?.1)
+    }
+
+    pub(super) fn decode(&self, bytes: &[u8]) -> Result<T> {
+        codec::decode(&*self.codec, bytes)
+    }
+
+    fn encode(&self, value: &T) -> Result<Vec<u8>> {
+        self.check()?;
+        let bytes = codec::encode(&*self.codec, value)?;
+        check_size("the value", bytes.len(), self.max_value_size)?;
+        Ok(bytes)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.refresh_interval.is_zero() || self.max_value_size == 0 {
+            let message = "`refresh_interval` and `max_value_size` must be above 0";
+            return Err(Error::config(message));
+        }
+        Ok(())
+    }
+
+    /// Whether there was a value, and that value if the step reads it.
+    async fn run(&self, step: impl ToRedisArgs) -> Result<(bool, Option<Vec<u8>>)> {
+        self.check()?;
+        let call = self.redis.script(&WATCHED, [&self.key]).arg(step);
+        let (is_known, existed, value): (bool, _, _) = call.run().await?;
+        if !is_known {
+            let message = "the watched value is stored in a format that this release does not know";
+            return Err(Error::new(ErrorKind::UnknownFormat, message));
+        }
+        Ok((existed, value))
+    }
+}
+
+impl<T> Clone for WatchedValue<T> {
+    fn clone(&self) -> Self {
+        Self {
+            redis: self.redis.clone(),
+            name: Arc::clone(&self.name),
+            key: self.key.clone(),
+            codec: Arc::clone(&self.codec),
+            ..*self
+        }
+    }
+}
+
+impl<T> fmt::Debug for WatchedValue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WatchedValue")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,154 @@
+//! A replica's copy of a watched value.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::watched::WatchedValue;
+use crate::client::{Event, Listener, Topic};
+use crate::error::{Error, Result};
+use crate::telemetry::{self, LogThrottle};
+
+const OUTAGE_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The latest of a [`WatchedValue`], in memory. Clones are cheap and share one background task.
+///
+/// While Redis is unreachable, or holds a value that does not decode, it keeps the last good one.
+pub struct Watcher<T> {
+    latest: watch::Receiver<Latest<T>>,
+    _refreshing: Arc<AbortOnDropHandle<()>>,
+}
+
+struct Latest<T> {
+    value: Option<Arc<T>>,
+    error: Option<Error>,
+}
+
+impl<T: Send + Sync + 'static> Watcher<T> {
+    pub(super) async fn start(source: WatchedValue<T>) -> Result<Self> {
+        let outdated = Arc::new(Notify::new());
+        let topic = Topic::Channel(Bytes::copy_from_slice(source.key.as_ref()));
+        let announced = Arc::clone(&outdated);
+        // Nothing waits for the subscription: its confirmation causes another read.
+        let listener = source.redis.listen(topic, move |event| {
+            if !matches!(event, Event::Lost) {
+                announced.notify_one();
+            }
+        });
+        let redis = source.redis.clone();
+        let (sender, mut latest) = watch::channel(Latest {
+            value: None,
+            error: None,
+        });
+        let mut refresher = Refresher {
+            source,
+            held: None,
+            sender,
+            _listener: listener,
+        };
+        refresher.refresh().await?;
+        latest.mark_unchanged();
+        let refreshing = redis.spawn(refresher.run(outdated));
+        Ok(Self {
+            latest,
+            _refreshing: Arc::new(AbortOnDropHandle::new(refreshing)),
+        })
+    }
+}
+
+impl<T> Watcher<T> {
+    /// The latest value, without asking Redis. `None` if there is none.
+    pub fn current(&self) -> Option<Arc<T>> {
+        self.latest.borrow().value.clone()
+    }
+
+    /// Waits for a change since the watcher was made or this last returned, and gives the new
+    /// value. Of several quick changes only the last may be seen. Cancelling it loses nothing.
+    pub async fn changed(&mut self) -> Option<Arc<T>> {
+        if self.latest.changed().await.is_err() {
+            // The handle's runtime has shut down.
+            std::future::pending::<()>().await;
+        }
+        self.latest.borrow_and_update().value.clone()
+    }
+
+    /// Why [`current`](Self::current) may be out of date: the error of the last read, if it failed.
+    pub fn error(&self) -> Option<Error> {
+        self.latest.borrow().error.clone()
+    }
+}
+
+/// Announcements carry no value, and reads follow one another, so an older value never replaces a
+/// newer one.
+struct Refresher<T> {
+    source: WatchedValue<T>,
+    /// The encoded form of the value that watchers hold.
+    held: Option<Vec<u8>>,
+    sender: watch::Sender<Latest<T>>,
+    _listener: Listener,
+}
+
+impl<T: 'static> Refresher<T> {
+    async fn run(mut self, outdated: Arc<Notify>) {
+        let log = LogThrottle::default();
+        let mut pause = self.source.refresh_interval;
+        loop {
+            let _ = tokio::time::timeout(pause, outdated.notified()).await;
+            let error = self.refresh().await.err();
+            let outcome = if error.is_none() { "ok" } else { "error" };
+            telemetry::count(
+                "redis_layers_watched_reads_total",
+                &self.source.name,
+                outcome,
+            );
+            pause = self.source.refresh_interval;
+            match &error {
+                Some(error) if error.is_outage() => pause = pause.min(OUTAGE_RETRY_INTERVAL),
+                Some(error) if log.is_due() => {
+                    // Only the kind: a decoder's message may quote the value.
+                    let (name, kind) = (&*self.source.name, error.kind());
+                    tracing::warn!(
+                        name,
+                        ?kind,
+                        "cannot read the watched value; keeping the last good one"
+                    );
+                }
+                _ => {}
+            }
+            self.sender.send_if_modified(|latest| {
+                latest.error = error;
+                false
+            });
+        }
+    }
+
+    async fn refresh(&mut self) -> Result<()> {
+        let stored = self.source.read().await?;
+        if stored != self.held {
+            let value = stored.as_deref().map(|bytes| self.source.decode(bytes));
+            let value = value.transpose()?.map(Arc::new);
+            self.held = stored;
+            self.sender.send_replace(Latest { value, error: None });
+        }
+        Ok(())
+    }
+}
+
+impl<T> Clone for Watcher<T> {
+    fn clone(&self) -> Self {
+        Self {
+            latest: self.latest.clone(),
+            _refreshing: Arc::clone(&self._refreshing),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Watcher<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher").finish_non_exhaustive()
+    }
+}
