@@ -1,1 +1,30 @@
-//! The `leaderboard` pattern.
+//! Rankings on sorted sets, with exact scores, fair ties and boards that roll over.
+//!
+//! ```no_run
+//! use redis_layers::leaderboard::Leaderboard;
+//!
+//! # async fn run(redis: redis_layers::Redis) -> redis_layers::Result<()> {
+//! let board = Leaderboard::new(&redis, "arcade");
+//! board.add("ada", 50).await?;
+//!
+//! for entry in board.top(10).await? {
+//!     println!("{}. {} {}", entry.rank(), entry.member(), entry.score());
+//! }
+//! # Ok(()) }
+//! ```
+
+mod board;
+mod entry;
+mod period;
+mod query;
+mod score;
+mod store;
+mod submission;
+mod table;
+mod update;
+
+pub use board::{Leaderboard, Ties};
+pub use entry::Entry;
+pub use period::Period;
+pub use score::{IntoScore, Score};
+pub use submission::{Outcome, Submission};

@@ -1,0 +1,220 @@
+//! The leaderboard and its options.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::period::Period;
+use super::store::Store;
+use super::table::{Table, When};
+use crate::client::Redis;
+use crate::codec::{Codec, Json};
+use crate::error::{Error, ErrorKind, Result};
+
+/// How members with equal scores are ranked. Either way, the first to get there is listed first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Ties {
+    /// The first to reach a score ranks higher: 1, 2, 3, 4.
+    #[default]
+    FirstWins,
+    /// They share a rank, and the ranks after it are skipped: 1, 2, 2, 4.
+    Shared,
+}
+
+/// Members ranked by score, each perhaps with data of type `D`. Clones are cheap.
+///
+/// As a [`Service`](tower_service::Service) it takes a [`Submission`](super::Submission). An
+/// option that is set wrongly makes every call fail with [`Config`](ErrorKind::Config).
+pub struct Leaderboard<D = ()> {
+    pub(super) store: Arc<Store>,
+    pub(super) options: Arc<Options>,
+    pub(super) codec: Option<Arc<dyn Codec<D>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Options {
+    pub(super) table: Table,
+    /// The other boards that writes go to.
+    pub(super) fed: Vec<Table>,
+    feeds_other_name: bool,
+    pub(super) when: When,
+    pub(super) ties: Ties,
+    pub(super) max_data_size: usize,
+}
+
+impl Leaderboard {
+    /// An all-time board of whole scores, on which the highest wins.
+    pub fn new(redis: &Redis, name: &str) -> Self {
+        Self {
+            store: Arc::new(Store::new(redis, name)),
+            options: Arc::new(Options {
+                table: Table::new(),
+                fed: Vec::new(),
+                feeds_other_name: false,
+                when: When::default(),
+                ties: Ties::default(),
+                max_data_size: 4096,
+            }),
+            codec: None,
+        }
+    }
+}
+
+impl<D> Leaderboard<D> {
+    /// The lowest score wins, as with lap times. A stored board cannot change this.
+    #[must_use]
+    pub fn low_wins(self) -> Self {
+        self.with(|options| options.table.low_wins = true)
+    }
+
+    /// Scores have up to this many decimal places, from 0 (the default) to 9, and finer ones are
+    /// refused. A stored board cannot change this.
+    #[must_use]
+    pub fn decimals(self, places: u32) -> Self {
+        self.with(|options| options.table.decimals = places)
+    }
+
+    /// How equal scores are ranked.
+    #[must_use]
+    pub fn ties(self, ties: Ties) -> Self {
+        self.with(|options| options.ties = ties)
+    }
+
+    /// Starts afresh every day, week or month, by the clock of Redis. Each kind of period is a
+    /// board of its own under the name.
+    #[must_use]
+    pub fn period(self, period: Period) -> Self {
+        self.with(|options| options.table.period = period)
+    }
+
+    /// The zone in which periods begin at midnight, by its IANA name, such as `Europe/Berlin`.
+    /// The default is UTC.
+    ///
+    /// Fails with [`Config`](ErrorKind::Config) if the system's time zone database lacks the name.
+    pub fn time_zone(self, name: &str) -> Result<Self> {
+        let zone = TimeZone::get(name.trim()).map_err(|cause| {
+            let message = "unknown time zone (use a name such as Europe/Berlin, and check that tzdata is installed)";
+            Error::caused_by(ErrorKind::Config, message, cause)
+        })?;
+        Ok(self.with(|options| options.table.zone = zone))
+    }
+
+    /// How long a period is kept after it ends. The defaults are 7 days for a day, 35 for a week
+    /// and 366 for a month.
+    #[must_use]
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.with(|options| options.table.ttl = Some(ttl))
+    }
+
+    /// Scores, data and removals also go to `other`, and to the boards that it feeds, in one
+    /// atomic step. They must have this board's name, and each another [`period`](Self::period).
+    #[must_use]
+    pub fn also_feeds(self, other: &Self) -> Self {
+        let is_other_name = self.store.root != other.store.root;
+        self.with(|options| {
+            options.feeds_other_name |= is_other_name || other.options.feeds_other_name;
+            options.fed.extend(other.options.tables().cloned());
+        })
+    }
+
+    /// Attaches data of type `E` to members, as JSON.
+    #[must_use]
+    pub fn with_data<E: Serialize + DeserializeOwned>(self) -> Leaderboard<E> {
+        self.codec(Json)
+    }
+
+    /// Attaches data of type `E` to members, in the form that `codec` gives it.
+    #[must_use]
+    pub fn codec<E>(self, codec: impl Codec<E>) -> Leaderboard<E> {
+        Leaderboard {
+            store: self.store,
+            options: self.options,
+            codec: Some(Arc::new(codec)),
+        }
+    }
+
+    /// The largest encoded data of one member. The default is 4 KiB.
+    #[must_use]
+    pub fn max_data_size(self, bytes: usize) -> Self {
+        self.with(|options| options.max_data_size = bytes)
+    }
+
+    /// The board of so many periods ago: on a daily board, 1 is yesterday. It feeds no other.
+    #[must_use]
+    pub fn previous(&self, periods: u32) -> Self {
+        self.clone().with(|options| {
+            options.when.periods_back = options.when.periods_back.saturating_add(periods);
+            options.fed.clear();
+        })
+    }
+
+    /// The board of the period that holds `time`. The boards that it feeds are those of that time
+    /// too, so a late result counts where it belongs.
+    #[must_use]
+    pub fn at(&self, time: SystemTime) -> Self {
+        // A time beyond the calendar is refused when the period is worked out.
+        let moment = Timestamp::try_from(time).map_or(i64::MAX, Timestamp::as_millisecond);
+        self.clone().with(|options| {
+            options.when = When {
+                moment: Some(moment),
+                periods_back: 0,
+            };
+        })
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(Arc::make_mut(&mut self.options));
+        self
+    }
+}
+
+impl Options {
+    /// This board, and then those that it feeds.
+    pub(super) fn tables(&self) -> impl Iterator<Item = &Table> {
+        std::iter::once(&self.table).chain(&self.fed)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if self.max_data_size == 0 {
+            return Err(Error::config("`max_data_size` must be above 0"));
+        }
+        for (index, table) in self.tables().enumerate() {
+            let is_repeated = self
+                .tables()
+                .take(index)
+                .any(|other| other.period == table.period);
+            if is_repeated || self.feeds_other_name {
+                return Err(Error::config(
+                    "the boards of `also_feeds` must have the same name, and each another `period`",
+                ));
+            }
+            table.check(self.when)?;
+        }
+        Ok(())
+    }
+}
+
+impl<D> Clone for Leaderboard<D> {
+    fn clone(&self) -> Self {
+        Self {
+            store: Arc::clone(&self.store),
+            options: Arc::clone(&self.options),
+            codec: self.codec.clone(),
+        }
+    }
+}
+
+impl<D> fmt::Debug for Leaderboard<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Leaderboard")
+            .field("name", &self.store.name)
+            .field("period", &self.options.table.period)
+            .finish_non_exhaustive()
+    }
+}

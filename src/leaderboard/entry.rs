@@ -1,0 +1,58 @@
+//! One line of a leaderboard.
+
+use super::score::Score;
+
+/// A member's place on a board.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry<D = ()> {
+    pub(super) member: String,
+    pub(super) score: Score,
+    pub(super) rank: u64,
+    pub(super) board_rank: u64,
+    pub(super) board_size: u64,
+    pub(super) data: Option<D>,
+}
+
+impl<D> Entry<D> {
+    /// The member's name.
+    pub fn member(&self) -> &str {
+        &self.member
+    }
+
+    /// The member's score.
+    pub fn score(&self) -> Score {
+        self.score
+    }
+
+    /// The rank, from 1. After [`among`](super::Leaderboard::among), it is the rank among those.
+    pub fn rank(&self) -> u64 {
+        self.rank
+    }
+
+    /// The rank on the whole board, from 1.
+    pub fn board_rank(&self) -> u64 {
+        self.board_rank
+    }
+
+    /// How many members the whole board had at the same moment.
+    pub fn board_size(&self) -> u64 {
+        self.board_size
+    }
+
+    /// The percentage of the whole board that does not rank above the member: 100 for the first,
+    /// and above 0 for the last.
+    pub fn percentile(&self) -> f64 {
+        let above = self.board_rank as f64 - 1.0;
+        100.0 * (self.board_size as f64 - above) / self.board_size as f64
+    }
+
+    /// The attached data. `None` if there is none, or if it no longer decodes.
+    pub fn data(&self) -> Option<&D> {
+        self.data.as_ref()
+    }
+
+    /// The attached data, owned.
+    pub fn into_data(self) -> Option<D> {
+        self.data
+    }
+}

@@ -1,0 +1,49 @@
+-- KEYS: `ranks` and `members`
+-- ARGV: the format, the start and end of the period in ms (or ''), whether ties share a rank,
+--   whether to read data, the first position of a range (from 0), its length, whether that position
+--   is relative to the first of the members; then members
+-- Reply: { status, the number of members (the time for OTHER_PERIOD), the range's entries, the
+--   entries of those members who are on the board }, an entry being member, stored score, rank, data
+
+local ranks, members = KEYS[1], KEYS[2]
+local shares_ranks, reads_data, is_relative = ARGV[4] == '1', ARGV[5] == '1', ARGV[8] == '1'
+local first, length = tonumber(ARGV[6]), tonumber(ARGV[7])
+
+if is_other_period(ARGV[2], ARGV[3]) then return { OTHER_PERIOD, now(), {}, {} } end
+local status = inspect(ranks, members, ARGV[1])
+if status ~= OK then return { status, 0, {}, {} } end
+
+local function entry(member, score, rank)
+  return { member, score, rank, reads_data and redis.call('HGET', members, 'd:' .. member) }
+end
+
+local count, range, found = redis.call('ZCARD', ranks), {}, {}
+for index = 9, #ARGV do
+  local element, score = find(ranks, members, ARGV[index])
+  if element then
+    local position = redis.call('ZRANK', ranks, element)
+    found[#found + 1] = { position, ARGV[index], score }
+  end
+end
+-- In the board's order, which shared ranks do not tell.
+table.sort(found, function(a, b) return a[1] < b[1] end)
+if is_relative then first = found[1] and found[1][1] + first or count end
+for index, each in ipairs(found) do
+  found[index] = entry(each[2], each[3], shares_ranks and shared_rank(ranks, each[3]) or each[1] + 1)
+end
+
+local last = first + length - 1
+first = math.max(first, 0)
+if first <= last and first < count then
+  local rows = redis.call('ZRANGE', ranks, string.format('%d', first), string.format('%d', last), 'WITHSCORES')
+  for index = 1, #rows / 2 do
+    local score, rank, above = tonumber(rows[2 * index]), first + index, range[index - 1]
+    if shares_ranks and not above then
+      rank = shared_rank(ranks, score)
+    elseif shares_ranks and above[2] == score then
+      rank = above[3]
+    end
+    range[index] = entry(string.sub(rows[2 * index - 1], SERIAL_DIGITS + 1), score, rank)
+  end
+end
+return { OK, count, range, found }

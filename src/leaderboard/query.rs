@@ -1,0 +1,211 @@
+//! Reads from a leaderboard. Each is one round trip, and sees the board at one moment.
+
+use std::ops::RangeInclusive;
+
+use super::board::{Leaderboard, Ties};
+use super::entry::Entry;
+use super::store::{Attempt, check_member, period_arguments, refusal, status};
+use crate::client::Script;
+use crate::error::{Error, ErrorKind, Result};
+use crate::telemetry;
+
+static QUERY: Script = Script::new(concat!(
+    include_str!("board.lua"),
+    include_str!("query.lua")
+));
+
+const MAX_ENTRIES: usize = 1000;
+
+/// Past the end of any board, and exact in Lua.
+const MAX_POSITION: u64 = 1 << 50;
+
+#[derive(Default)]
+struct Query {
+    /// The range's first position, from 0.
+    first: i64,
+    length: usize,
+    /// Whether `first` counts from the position of the one member.
+    is_relative: bool,
+    members: Vec<String>,
+}
+
+impl Query {
+    fn range(first: u64, length: usize) -> Self {
+        Self {
+            first: first.min(MAX_POSITION) as i64,
+            length,
+            ..Self::default()
+        }
+    }
+
+    fn and(mut self, member: &str) -> Self {
+        self.members.push(member.to_owned());
+        self
+    }
+}
+
+struct Answer<D> {
+    count: u64,
+    range: Vec<Entry<D>>,
+    /// In the board's order.
+    members: Vec<Entry<D>>,
+}
+
+/// Member, stored score, rank and data.
+type Row = (String, i64, u64, Option<Vec<u8>>);
+
+/// A query gives at most 1,000 entries, and fails with [`TooLarge`](ErrorKind::TooLarge) if it
+/// asks for more. Entries are in the board's order.
+impl<D: 'static> Leaderboard<D> {
+    /// The best `count` members.
+    pub async fn top(&self, count: usize) -> Result<Vec<Entry<D>>> {
+        Ok(self.query(Query::range(0, count)).await?.range)
+    }
+
+    /// The best `count` members, and the entry of `member`: "the top ten and me".
+    pub async fn top_and(
+        &self,
+        count: usize,
+        member: &str,
+    ) -> Result<(Vec<Entry<D>>, Option<Entry<D>>)> {
+        let mut answer = self.query(Query::range(0, count).and(member)).await?;
+        Ok((answer.range, answer.members.pop()))
+    }
+
+    /// The page with this number, from 1. A page past the end is empty.
+    pub async fn page(&self, number: u64, size: usize) -> Result<Vec<Entry<D>>> {
+        let before = number.checked_sub(1);
+        let before = before.ok_or_else(|| Error::invalid_input("pages are numbered from 1"))?;
+        let query = Query::range(before.saturating_mul(size as u64), size);
+        Ok(self.query(query).await?.range)
+    }
+
+    /// The members at these ranks, from 1. Where ties share a rank, each member still takes up
+    /// one place in the range.
+    pub async fn ranks(&self, ranks: RangeInclusive<u64>) -> Result<Vec<Entry<D>>> {
+        let first = ranks.start().checked_sub(1);
+        let first = first.ok_or_else(|| Error::invalid_input("ranks start at 1"))?;
+        let length = usize::try_from(ranks.end().saturating_sub(first)).unwrap_or(usize::MAX);
+        Ok(self.query(Query::range(first, length)).await?.range)
+    }
+
+    /// The member's score, rank, percentile and data, if it is on the board.
+    pub async fn entry(&self, member: &str) -> Result<Option<Entry<D>>> {
+        Ok(self
+            .query(Query::default().and(member))
+            .await?
+            .members
+            .pop())
+    }
+
+    /// The member, with up to `each_side` above it and as many below. Empty if it is not on the
+    /// board.
+    pub async fn around(&self, member: &str, each_side: usize) -> Result<Vec<Entry<D>>> {
+        let query = Query {
+            first: -(each_side.min(MAX_ENTRIES) as i64),
+            length: each_side.saturating_mul(2).saturating_add(1),
+            is_relative: true,
+            members: vec![member.to_owned()],
+        };
+        Ok(self.query(query).await?.range)
+    }
+
+    /// Those of `members` who are on the board, ranked among themselves: a board of friends.
+    pub async fn among(
+        &self,
+        members: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Vec<Entry<D>>> {
+        let members = names(members);
+        let query = Query {
+            members,
+            ..Query::default()
+        };
+        let mut entries = self.query(query).await?.members;
+        entries.dedup_by(|a, b| a.member == b.member);
+        let mut above = (0, 0);
+        for (place, entry) in (1..).zip(&mut entries) {
+            entry.rank = if entry.board_rank == above.0 {
+                above.1
+            } else {
+                place
+            };
+            above = (entry.board_rank, entry.rank);
+        }
+        Ok(entries)
+    }
+
+    /// How many members the board has.
+    pub async fn count(&self) -> Result<u64> {
+        Ok(self.query(Query::default()).await?.count)
+    }
+
+    async fn query(&self, query: Query) -> Result<Answer<D>> {
+        self.options.check()?;
+        if query.length.max(query.members.len()) > MAX_ENTRIES {
+            let message =
+                format!("a leaderboard gives at most {MAX_ENTRIES} entries at once; use pages");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        query
+            .members
+            .iter()
+            .try_for_each(|member| check_member(member))?;
+        self.store.in_period(|now| self.ask(&query, now)).await
+    }
+
+    async fn ask(&self, query: &Query, now: i64) -> Result<Attempt<Answer<D>>> {
+        let (store, options) = (&self.store, &self.options);
+        let place = options.table.place(&store.root, options.when, now)?;
+        let call = (store.redis.script(&QUERY, [&place.ranks, &place.members]))
+            .arg(options.table.format())
+            .arg(&period_arguments(&place.is_meant_during))
+            .arg((options.ties == Ties::Shared, self.codec.is_some()))
+            .arg((query.first, query.length, query.is_relative))
+            .arg(&query.members);
+        let (code, number, range, members): (i64, i64, Vec<Row>, Vec<Row>) = call.run().await?;
+        let count = number.unsigned_abs();
+        let entries = |rows: Vec<Row>| {
+            rows.into_iter()
+                .map(|row| self.entry_of(row, count))
+                .collect()
+        };
+        match code {
+            status::OK => Ok(Attempt::Done(Answer {
+                count,
+                range: entries(range),
+                members: entries(members),
+            })),
+            status::OTHER_PERIOD => Ok(Attempt::OtherPeriod { now: number }),
+            _ => Err(refusal(code)),
+        }
+    }
+
+    fn entry_of(&self, (member, stored, rank, data): Row, board_size: u64) -> Entry<D> {
+        // One member's outdated data must not take the whole page down.
+        let data = self.codec.as_ref().zip(data).and_then(|(codec, bytes)| {
+            let decoded = codec.decode(&bytes).ok();
+            if decoded.is_none() {
+                telemetry::count(
+                    "redis_layers_leaderboard_data_errors_total",
+                    &self.store.name,
+                    "undecodable",
+                );
+            }
+            decoded
+        });
+        Entry {
+            member,
+            score: self.options.table.score(stored),
+            rank,
+            board_rank: rank,
+            board_size,
+            data,
+        }
+    }
+}
+
+/// One more than the limit is enough to refuse them.
+fn names(members: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
+    let members = members.into_iter().take(MAX_ENTRIES + 1);
+    members.map(|member| member.as_ref().to_owned()).collect()
+}

@@ -1,0 +1,155 @@
+//! What all boards of one name share: keys, batching, and the clock of Redis.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use jiff::Timestamp;
+
+use super::update::Updates;
+use crate::client::{Batcher, KeyName, Keyspace, Redis};
+use crate::error::{Error, ErrorKind, Result};
+
+const MAX_MEMBER_BYTES: usize = 256;
+
+/// A wrong clock costs one attempt, and a rollover at that moment another.
+const ATTEMPTS: usize = 3;
+
+/// The statuses of `board.lua`.
+pub(super) mod status {
+    pub(in super::super) const OK: i64 = 0;
+    pub(in super::super) const OTHER_PERIOD: i64 = 1;
+    pub(super) const UNKNOWN: i64 = 2;
+    pub(super) const OTHER_RULES: i64 = 3;
+    pub(super) const TORN: i64 = 4;
+    pub(in super::super) const OUT_OF_RANGE: i64 = 5;
+    pub(super) const EXPIRED: i64 = 6;
+}
+
+pub(super) struct Store {
+    pub(super) redis: Redis,
+    pub(super) name: Arc<str>,
+    /// Puts every period of the name in one slot, so that a submission feeds them in one step.
+    pub(super) root: KeyName,
+    pub(super) updates: Batcher<Updates>,
+    /// How many milliseconds the clock of Redis was ahead of ours, when that last mattered.
+    clock_offset: AtomicI64,
+}
+
+pub(super) enum Attempt<T> {
+    Done(T),
+    /// Nothing was done, because by the clock of Redis it is another period.
+    OtherPeriod {
+        now: i64,
+    },
+}
+
+impl Store {
+    pub(super) fn new(redis: &Redis, name: &str) -> Self {
+        Self {
+            redis: redis.clone(),
+            name: name.into(),
+            root: Keyspace::new(redis, "board1", name).key(name),
+            updates: Batcher::new(Updates(redis.clone())),
+            clock_offset: AtomicI64::new(0),
+        }
+    }
+
+    /// Calls `attempt` with a guess at the time in Redis, and again if Redis corrects it.
+    pub(super) async fn in_period<T, F>(&self, attempt: impl Fn(i64) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Attempt<T>>>,
+    {
+        let local_time = || Timestamp::now().as_millisecond();
+        let mut guess = local_time().saturating_add(self.clock_offset.load(Relaxed));
+        for _ in 0..ATTEMPTS {
+            match attempt(guess).await? {
+                Attempt::Done(result) => return Ok(result),
+                Attempt::OtherPeriod { now } => guess = now,
+            }
+            self.clock_offset
+                .store(guess.saturating_sub(local_time()), Relaxed);
+        }
+        Err(Error::new(
+            ErrorKind::Unavailable,
+            "the clock of Redis keeps jumping",
+        ))
+    }
+}
+
+/// As the scripts take it: a period that is always meant needs no look at the clock.
+pub(super) fn period_arguments(during: &Range<i64>) -> [String; 2] {
+    if during.start == i64::MIN {
+        return Default::default();
+    }
+    [during.start.to_string(), during.end.to_string()]
+}
+
+pub(super) fn check_member(member: &str) -> Result<()> {
+    if member.is_empty() {
+        return Err(Error::invalid_input("a leaderboard's member needs a name"));
+    }
+    check_size("the member's name", member.len(), MAX_MEMBER_BYTES)
+}
+
+pub(super) fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
+    if size > limit {
+        let message = format!("{what} has {size} bytes, and the limit is {limit}");
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(())
+}
+
+pub(super) fn refusal(code: i64) -> Error {
+    let (kind, message) = match code {
+        status::UNKNOWN => (
+            ErrorKind::UnknownFormat,
+            "the leaderboard is stored in a format that this release does not know",
+        ),
+        status::OTHER_RULES => (
+            ErrorKind::Config,
+            "the stored leaderboard has other `decimals` or `low_wins`; use those, another name, or `clear` it",
+        ),
+        status::TORN => (
+            ErrorKind::Lost,
+            "part of the leaderboard was evicted or deleted; `clear` it to start afresh",
+        ),
+        status::EXPIRED => (
+            ErrorKind::InvalidInput,
+            "the leaderboard of that period has expired; see `ttl`",
+        ),
+        _ => return Error::unexpected_reply(),
+    };
+    Error::new(kind, message)
+}
+
+#[cfg(all(test, feature = "testing"))]
+mod tests {
+    use super::super::{Leaderboard, Period};
+    use super::*;
+    use crate::testing::TestServer;
+
+    #[tokio::test]
+    async fn a_replica_with_a_wrong_clock_uses_the_period_of_redis() {
+        let server = TestServer::start().unwrap();
+        let patient = Redis::builder().timeout(std::time::Duration::from_secs(10));
+        let redis = patient.connect(server.url()).await.unwrap();
+        let board = |days_off: i64| {
+            let board = Leaderboard::new(&redis, "clock").period(Period::Monthly);
+            board
+                .store
+                .clock_offset
+                .store(days_off * 86_400_000, Relaxed);
+            board
+        };
+        let ahead = board(70);
+        ahead.add("ada", 1).await.unwrap();
+        board(-70).add("ada", 1).await.unwrap();
+
+        assert!(ahead.store.clock_offset.load(Relaxed).abs() < 60_000);
+        for days_off in [0, 70, -70] {
+            let entry = board(days_off).entry("ada").await.unwrap().unwrap();
+            assert_eq!(entry.score().to_i64(), Some(2));
+        }
+    }
+}

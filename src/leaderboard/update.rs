@@ -1,0 +1,280 @@
+//! Writes to a leaderboard.
+
+use std::ops::Range;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tower_service::Service;
+
+use super::board::{Leaderboard, Ties};
+use super::score::{IntoScore, Score};
+use super::store::{Attempt, check_member, check_size, period_arguments, refusal, status};
+use super::submission::{Outcome, Submission};
+use super::table::Place;
+use crate::client::{Batch, Redis, Script};
+use crate::codec;
+use crate::error::{Error, Result};
+use crate::telemetry;
+
+static UPDATE: Script = Script::new(concat!(
+    include_str!("board.lua"),
+    include_str!("update.lua")
+));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Set,
+    Add,
+    KeepBest,
+    SetData,
+    Remove,
+    Clear,
+}
+
+impl Step {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Set => "set",
+            Self::Add => "add",
+            Self::KeepBest => "best",
+            Self::SetData => "data",
+            Self::Remove => "remove",
+            Self::Clear => "clear",
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Change {
+    step: Step,
+    member: String,
+    score: Option<Score>,
+    data: Option<Vec<u8>>,
+}
+
+impl<D: 'static> Leaderboard<D> {
+    /// Replaces the member's score. Setting the same score again keeps its place among ties.
+    pub async fn set(&self, member: &str, score: impl IntoScore) -> Result<Outcome> {
+        self.submit(Submission::set(member, score)).await
+    }
+
+    /// Adds to the member's score, which starts at 0. The points may be negative.
+    ///
+    /// After a timeout or a broken connection they may or may not have been added.
+    pub async fn add(&self, member: &str, points: impl IntoScore) -> Result<Outcome> {
+        self.submit(Submission::add(member, points)).await
+    }
+
+    /// Replaces the member's score if this one is better.
+    pub async fn keep_best(&self, member: &str, score: impl IntoScore) -> Result<Outcome> {
+        self.submit(Submission::keep_best(member, score)).await
+    }
+
+    /// Records a score, with its data if it has any.
+    pub fn submit(
+        &self,
+        submission: Submission<D>,
+    ) -> impl Future<Output = Result<Outcome>> + Send + use<'_, D> {
+        self.update(self.change_for(submission))
+    }
+
+    /// Replaces the data of a member, and says whether it is on this board.
+    pub async fn set_data(&self, member: &str, data: &D) -> Result<bool> {
+        let change = self.encode(data).map(|data| Change {
+            data: Some(data),
+            ..Change::of(Step::SetData, member)
+        });
+        Ok(self.update(change).await?.is_changed)
+    }
+
+    /// Removes a member and its data, and says whether it was on this board.
+    pub async fn remove(&self, member: &str) -> Result<bool> {
+        Ok(self
+            .update(Ok(Change::of(Step::Remove, member)))
+            .await?
+            .is_changed)
+    }
+
+    /// Removes every member from this period of this board, and from no board that it feeds.
+    pub async fn clear(&self) -> Result<()> {
+        self.update(Ok(Change::of(Step::Clear, ""))).await.map(drop)
+    }
+
+    fn change_for(&self, submission: Submission<D>) -> Result<Change> {
+        Ok(Change {
+            step: submission.step,
+            member: submission.member,
+            score: Some(submission.score?),
+            data: submission.data.map(|data| self.encode(&data)).transpose()?,
+        })
+    }
+
+    fn encode(&self, data: &D) -> Result<Vec<u8>> {
+        let codec = self.codec.as_deref();
+        let codec =
+            codec.ok_or_else(|| Error::config("the leaderboard needs `with_data` to hold data"))?;
+        codec::encode(codec, data)
+    }
+
+    async fn update(&self, change: Result<Change>) -> Result<Outcome> {
+        let updated = match self.checked(change) {
+            Ok(change) => self.store.in_period(|now| self.attempt(&change, now)).await,
+            Err(error) => Err(error),
+        };
+        let outcome = match &updated {
+            Ok(outcome) if outcome.is_changed => "changed",
+            Ok(_) => "unchanged",
+            Err(_) => "error",
+        };
+        telemetry::count(
+            "redis_layers_leaderboard_updates_total",
+            &self.store.name,
+            outcome,
+        );
+        updated
+    }
+
+    fn checked(&self, change: Result<Change>) -> Result<Change> {
+        self.options.check()?;
+        let change = change?;
+        if change.step != Step::Clear {
+            check_member(&change.member)?;
+        }
+        let data_size = change.data.as_ref().map_or(0, Vec::len);
+        check_size("the member's data", data_size, self.options.max_data_size)?;
+        Ok(change)
+    }
+
+    async fn attempt(&self, change: &Change, now: i64) -> Result<Attempt<Outcome>> {
+        let (store, options) = (&self.store, &self.options);
+        let reach = if change.step == Step::Clear {
+            1
+        } else {
+            usize::MAX
+        };
+        let targets = options.tables().take(reach).map(|table| {
+            Ok(Target {
+                place: table.place(&store.root, options.when, now)?,
+                format: table.format(),
+                stored_score: change.score.map(|score| table.stored(score)).transpose()?,
+                max_units: table.max_units(),
+            })
+        });
+        let request = Request {
+            change: change.clone(),
+            ties: options.ties,
+            targets: targets.collect::<Result<_>>()?,
+        };
+        // All keys of a store are in one slot.
+        let (code, detail, is_changed, stored, rank) = store.updates.submit(0, request).await?;
+        match code {
+            status::OK => Ok(Attempt::Done(Outcome {
+                score: options.table.score(stored),
+                rank,
+                is_changed,
+            })),
+            status::OTHER_PERIOD => Ok(Attempt::OtherPeriod { now: detail }),
+            status::OUT_OF_RANGE => {
+                let table = options.tables().nth(detail as usize);
+                Err(table.unwrap_or(&options.table).out_of_range())
+            }
+            _ => Err(refusal(code)),
+        }
+    }
+}
+
+impl Change {
+    fn of(step: Step, member: &str) -> Self {
+        Self {
+            step,
+            member: member.to_owned(),
+            score: None,
+            data: None,
+        }
+    }
+}
+
+impl<D: 'static> Service<Submission<D>> for Leaderboard<D> {
+    type Response = Outcome;
+    type Error = Error;
+    type Future = Pin<Box<dyn Future<Output = Result<Outcome>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, submission: Submission<D>) -> Self::Future {
+        let (board, change) = (self.clone(), self.change_for(submission));
+        Box::pin(async move { board.update(change).await })
+    }
+}
+
+pub(super) struct Request {
+    change: Change,
+    ties: Ties,
+    targets: Vec<Target>,
+}
+
+struct Target {
+    place: Place,
+    format: String,
+    stored_score: Option<i64>,
+    max_units: i64,
+}
+
+impl Request {
+    /// When every target is the period that was meant.
+    fn is_meant_during(&self) -> Range<i64> {
+        let each = self
+            .targets
+            .iter()
+            .map(|target| &target.place.is_meant_during);
+        each.fold(i64::MIN..i64::MAX, |all, one| {
+            all.start.max(one.start)..all.end.min(one.end)
+        })
+    }
+}
+
+pub(super) struct Updates(pub(super) Redis);
+
+impl Batch for Updates {
+    type Request = Request;
+    /// See `update.lua`.
+    type Reply = (i64, i64, bool, i64, u64);
+
+    const MAX_SIZE: usize = 64;
+
+    async fn run(&self, requests: Vec<Request>) -> Result<Vec<Self::Reply>> {
+        let targets = requests.iter().flat_map(|request| &request.targets);
+        let keys: Vec<_> = targets
+            .flat_map(|target| [&target.place.ranks, &target.place.members])
+            .collect();
+        let mut call = self.0.script(&UPDATE, keys);
+        let or_empty = |number: Option<i64>| number.map(|n| n.to_string()).unwrap_or_default();
+        for request in &requests {
+            let Change {
+                step, member, data, ..
+            } = &request.change;
+            call = call
+                .arg((
+                    step.name(),
+                    member,
+                    data.is_some(),
+                    data.as_deref().unwrap_or_default(),
+                ))
+                .arg(request.ties == Ties::Shared)
+                .arg(&period_arguments(&request.is_meant_during()))
+                .arg(request.targets.len());
+            for target in &request.targets {
+                call = call
+                    .arg((
+                        &target.format,
+                        or_empty(target.stored_score),
+                        target.max_units,
+                    ))
+                    .arg(or_empty(target.place.expires_at));
+            }
+        }
+        call.run_batch().await
+    }
+}
