@@ -1,0 +1,252 @@
+//! The session that handlers see.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::sign_in::SignIn;
+use super::store::{Taken, overflow};
+use super::transport::Notice;
+use super::visit::{Caller, Visit};
+use crate::error::{Error, ErrorKind, Result};
+use crate::middleware::Key;
+
+const MAX_TAKE_ATTEMPTS: usize = 16;
+
+/// A visitor's session: an axum extractor, and a request extension on tonic and hyper.
+///
+/// It is loaded on first use. Fields hold JSON. Changes are written together when the handler has
+/// answered, unless it answered with a server error or with a [`Rejection`](crate::Rejection).
+/// [`increment`](Self::increment), [`take`](Self::take) and [`destroy`](Self::destroy) act at once.
+///
+/// If Redis fails or a change cannot be saved, the layer replaces the handler's response.
+/// Clones belong to the same request.
+#[derive(Clone)]
+pub struct Session(pub(super) Arc<Visit>);
+
+crate::compat::axum_extractor!(
+    Session,
+    "the request has no `Session`: add `SessionLayer` around this route, and check its `skip_if`"
+);
+
+impl Session {
+    /// The value of a field. A value of another type is a [`Codec`](ErrorKind::Codec) error.
+    pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let state = self.0.read().await?;
+        let json = state.fields.get(name);
+        json.map(|json| decode(name, json)).transpose()
+    }
+
+    /// The names of all fields, sorted.
+    pub async fn names(&self) -> Result<Vec<String>> {
+        Ok(self.0.read().await?.fields.names())
+    }
+
+    /// Sets a field. Over the size limit it is a [`TooLarge`](ErrorKind::TooLarge) error, and
+    /// changes nothing.
+    pub fn insert<T: Serialize>(
+        &self,
+        name: &str,
+        value: T,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let json = serde_json::to_vec(&value).map_err(|cause| {
+            let message = format_args!("cannot encode the session field {name:?}");
+            Error::caused_by(ErrorKind::Codec, message, cause)
+        });
+        async move {
+            let mut state = self.0.write().await?;
+            state.fields.set(name, json?, self.0.config.max_size)
+        }
+    }
+
+    /// Removes a field.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        self.0.write().await?.fields.remove(name);
+        Ok(())
+    }
+
+    /// Removes all fields. The ID and the signed-in user stay.
+    pub async fn clear(&self) -> Result<()> {
+        self.0.write().await?.fields.clear();
+        Ok(())
+    }
+
+    /// Adds to an integer field, which starts at 0, and gives the sum. Concurrent requests each
+    /// count, and each gets its own sum.
+    ///
+    /// If this request has already changed the field, the sum is part of that change.
+    pub async fn increment(&self, name: &str, amount: i64) -> Result<i64> {
+        let config = &self.0.config;
+        let mut state = self.0.write().await?;
+        let shared = state.stored.as_ref();
+        let Some(stored) = shared.filter(|_| !state.fields.is_changed(name)) else {
+            let json = state.fields.get(name);
+            let before: i64 = json.map_or(Ok(0), |json| decode(name, json))?;
+            let sum = before.checked_add(amount).ok_or_else(|| overflow(name))?;
+            let json = sum.to_string().into_bytes();
+            return state.fields.set(name, json, config.max_size).map(|()| sum);
+        };
+        let store = config.sessions.store();
+        let adding = store.increment(&stored.key, &stored.verifier, name, amount, config.max_size);
+        let json = self.0.watch(adding.await)?;
+        let sum = decode(name, &json);
+        state.fields.observe(name, Some(json));
+        sum
+    }
+
+    /// Removes a field and gives its value, as for a flash message. Of concurrent requests, only
+    /// one gets it. A value of another type is an error, and stays.
+    pub async fn take<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        if self.0.read().await?.fields.get(name).is_none() {
+            return Ok(None);
+        }
+        let mut state = self.0.write().await?;
+        for _ in 0..MAX_TAKE_ATTEMPTS {
+            let Some(json) = state.fields.get(name).map(<[u8]>::to_vec) else {
+                return Ok(None);
+            };
+            // Decoded again below, so that `T` need not be `Send`.
+            decode::<T>(name, &json)?;
+            let shared = state.stored.as_ref();
+            let Some(stored) = shared.filter(|_| !state.fields.is_changed(name)) else {
+                state.fields.remove(name);
+                return decode(name, &json).map(Some);
+            };
+            let store = self.0.config.sessions.store();
+            let taken = store.take(&stored.key, &stored.verifier, name, &json).await;
+            match self.0.watch(taken)? {
+                Taken::Changed(value) => state.fields.observe(name, value),
+                Taken::Done => {
+                    state.fields.observe(name, None);
+                    return decode(name, &json).map(Some);
+                }
+            }
+        }
+        let message = format!("other requests keep changing the session field {name:?}");
+        Err(Error::new(ErrorKind::Busy, message))
+    }
+
+    /// Signs a user in: rotates the ID, starts the absolute timeout again and adds the session to
+    /// the user's [`Sessions`](super::Sessions).
+    ///
+    /// An anonymous visitor's fields stay. If another user was signed in, all fields are removed.
+    ///
+    /// ```
+    /// # use redis_layers::session::{Session, SignIn};
+    /// # async fn run(session: Session) -> redis_layers::Result<()> {
+    /// session.sign_in("alice").await?;
+    ///
+    /// let month = std::time::Duration::from_secs(30 * 24 * 3600);
+    /// session.sign_in(SignIn::new("alice").remember_for(month)).await
+    /// # }
+    /// ```
+    pub fn sign_in(&self, user: impl Into<SignIn>) -> impl Future<Output = Result<()>> + Send {
+        let details = user.into();
+        async move {
+            details.check()?;
+            let mut state = self.0.write().await?;
+            self.0.watch(state.sign_in(&self.0.config, details).await)
+        }
+    }
+
+    /// The user who is signed in.
+    pub async fn user(&self) -> Result<Option<String>> {
+        Ok(self.0.read().await?.user().map(str::to_owned))
+    }
+
+    /// Gives the session a new ID, as is due when its privileges change. Requests that still hold
+    /// the old one can no longer read or write.
+    pub async fn rotate_id(&self) -> Result<()> {
+        self.0.write().await?.rotate();
+        Ok(())
+    }
+
+    /// Logs out: ends the session at once, and has the client forget its ID.
+    ///
+    /// A write after this starts a new, anonymous session.
+    pub async fn destroy(&self) -> Result<()> {
+        let mut state = self.0.read().await?;
+        let destroyed = state.destroy(&self.0.config, self.0.has_id()).await;
+        self.0.watch(destroyed)
+    }
+
+    /// Saves, then ends the signed-in user's other sessions, and gives their number.
+    pub async fn revoke_others(&self) -> Result<usize> {
+        let mut state = self.0.write().await?;
+        self.0.save(&mut state, false).await?;
+        let Some((user, stored)) = state.user().zip(state.stored.as_ref()) else {
+            return Ok(0);
+        };
+        let sessions = &self.0.config.sessions;
+        let revoked = sessions.revoke_others(user, &stored.public_id).await;
+        self.0.watch(revoked)
+    }
+
+    /// Writes the changes so far now, whatever the response will be.
+    pub async fn save(&self) -> Result<()> {
+        let mut state = self.0.write().await?;
+        self.0.save(&mut state, false).await
+    }
+
+    /// Saves, and gives the secret ID if this request made a new one, for an API that returns its
+    /// token in a body.
+    pub async fn issued_token(&self) -> Result<Option<String>> {
+        let mut state = self.0.write().await?;
+        self.0.save(&mut state, false).await?;
+        Ok(match &state.notice {
+            Some(Notice::Keep { token, .. }) => Some(token.reveal().to_owned()),
+            _ => None,
+        })
+    }
+
+    /// A name for the session that survives rotation and grants nothing, so it may be logged and
+    /// shown. `None` until the session is saved.
+    pub async fn public_id(&self) -> Result<Option<String>> {
+        let state = self.0.read().await?;
+        Ok(state.stored.as_ref().map(|stored| stored.public_id.clone()))
+    }
+
+    /// The [public ID](Self::public_id) as a key for other layers, which a
+    /// [preloading](super::SessionLayer::preload) `SessionLayer` must be outside of.
+    ///
+    /// A request without a live session lacks the key; see [`Key::or`].
+    pub fn key() -> Key {
+        Key::from_layer("a session is required", |request| {
+            Ok(caller(request)?.public_id.as_deref())
+        })
+    }
+
+    /// The signed-in [user](Self::user) as a key for other layers, which a
+    /// [preloading](super::SessionLayer::preload) `SessionLayer` must be outside of.
+    ///
+    /// An anonymous request lacks the key; see [`Key::or`].
+    pub fn user_key() -> Key {
+        Key::from_layer("a signed-in user is required", |request| {
+            Ok(caller(request)?.user.as_deref())
+        })
+    }
+}
+
+fn caller(request: &http::request::Parts) -> Result<&Caller, &'static str> {
+    let session = request.extensions.get::<Session>();
+    session.and_then(|session| session.0.preloaded.get()).ok_or(
+        "`Session::key` and `Session::user_key` need a `SessionLayer` with `preload()` outside the layer that uses them",
+    )
+}
+
+fn decode<T: DeserializeOwned>(name: &str, json: &[u8]) -> Result<T> {
+    // The cause is left out: serde quotes the value, which may be a secret.
+    serde_json::from_slice(json).map_err(|_| {
+        let expected = std::any::type_name::<T>();
+        let message = format!("the session field {name:?} does not hold a `{expected}`");
+        Error::new(ErrorKind::Codec, message)
+    })
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,100 @@
+//! A session as Redis holds it: one hash.
+//!
+//! | Field | Content |
+//! |---|---|
+//! | `s` | the format and the digest of the ID; the format alone once the session has ended |
+//! | `t` | start and absolute deadline in Unix microseconds, and 1 if remembered, else 0 |
+//! | `n` | bytes of the application's names and values |
+//! | `p`, `r` | the previous `s`, and when it was replaced |
+//! | `u`, `g`, `l` | the user, the grant of the sign-in, and its label |
+//! | `:name` | a value of the application's, as JSON |
+
+use std::time::Duration;
+
+use redis::Value;
+
+use super::fields::Fields;
+use super::token::FORMAT;
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) const FIELD_MARK: &str = ":";
+
+/// Times are since the Unix epoch, by the clock of Redis.
+#[derive(Default)]
+pub(super) struct Record {
+    pub(super) read_at: Duration,
+    pub(super) ttl: Duration,
+    pub(super) verifier: String,
+    pub(super) started_at: Duration,
+    pub(super) deadline: Duration,
+    pub(super) is_remembered: bool,
+    pub(super) previous_verifier: String,
+    pub(super) replaced_at: Duration,
+    pub(super) user: Option<String>,
+    pub(super) grant: String,
+    pub(super) label: Option<String>,
+    pub(super) fields: Fields,
+}
+
+pub(super) fn unknown_format() -> Error {
+    Error::new(
+        ErrorKind::UnknownFormat,
+        "the session was stored in a format that this release does not know",
+    )
+}
+
+impl Record {
+    /// `hash` is a reply to `HGETALL`.
+    pub(super) fn decode(read_at: Duration, ttl: Duration, hash: Vec<Value>) -> Result<Self> {
+        let mut record = Self {
+            read_at,
+            ttl,
+            ..Self::default()
+        };
+        let mut items = hash.into_iter();
+        while let (Some(Value::BulkString(name)), Some(Value::BulkString(value))) =
+            (items.next(), items.next())
+        {
+            record.set(&name, value).ok_or_else(unknown_format)?;
+        }
+        if !record.verifier.starts_with(FORMAT) {
+            return Err(unknown_format());
+        }
+        Ok(record)
+    }
+
+    fn set(&mut self, name: &[u8], value: Vec<u8>) -> Option<()> {
+        if let Some(name) = name.strip_prefix(FIELD_MARK.as_bytes()) {
+            self.fields.observe(str::from_utf8(name).ok()?, Some(value));
+            return Some(());
+        }
+        let micros = |text: &str| text.parse().ok().map(Duration::from_micros);
+        let text = String::from_utf8(value).ok();
+        match name {
+            b"s" => self.verifier = text?,
+            b"p" => self.previous_verifier = text?,
+            b"r" => self.replaced_at = micros(&text?)?,
+            b"u" => self.user = Some(text?),
+            b"g" => self.grant = text?,
+            b"l" => self.label = Some(text?),
+            b"t" => {
+                let mut parts = text.as_deref()?.split(' ');
+                self.started_at = micros(parts.next()?)?;
+                self.deadline = micros(parts.next()?)?;
+                self.is_remembered = parts.next()? == "1";
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// How much later the session would expire if it were renewed now.
+    pub(super) fn gain_from_renewal(&self, idle_timeout: Duration) -> Duration {
+        let remaining = self.deadline.saturating_sub(self.read_at);
+        remaining.min(idle_timeout).saturating_sub(self.ttl)
+    }
+
+    pub(super) fn replaced_since(&self) -> Duration {
+        self.read_at.saturating_sub(self.replaced_at)
+    }
+}

@@ -1,0 +1,105 @@
+-- Writes the changes of several requests, each wholly or not at all.
+-- KEYS: the sessions; one may appear several times
+-- ARGV: for each key: the verifier that it must hold ('' to create it), the size limit, the plan,
+--   the numbers of fields to set and to remove, the names and values to set, the names to remove.
+--   The plan is '' or a JSON object with any of:
+--     clear       remove all fields first
+--     idle        renew for this many milliseconds, up to the deadline
+--     verifier    that of the new ID
+--     lifetime    start again, with a deadline this many milliseconds away
+--     remembered  with lifetime: the idle timeout does not apply
+--     user, grant, label  the sign-in
+-- Reply: for each key -1 if the session is gone or has another ID, -2 if it would be too large,
+--   else its new time to live in milliseconds, or 0 if that is unchanged
+local LOST, TOO_LARGE, NO_PLAN = -1, -2, {}
+
+local function follow(plan, key, verifier)
+  if not plan.idle then
+    return 0
+  end
+  local time = redis.call('TIME')
+  local now = time[1] * 1000000 + time[2]
+  if plan.verifier then
+    redis.call('HSET', key, 's', plan.verifier)
+    if verifier ~= '' then
+      redis.call('HSET', key, 'p', verifier, 'r', string.format('%d', now))
+    end
+  end
+  if plan.lifetime then
+    local remembered = plan.remembered and 1 or 0
+    redis.call('HSET', key, 't', string.format('%d %d %d', now, now + plan.lifetime * 1000, remembered))
+  end
+  if plan.user then
+    redis.call('HSET', key, 'u', plan.user, 'g', plan.grant)
+    if plan.label then
+      redis.call('HSET', key, 'l', plan.label)
+    else
+      redis.call('HDEL', key, 'l')
+    end
+  end
+  local deadline = tonumber(string.match(redis.call('HGET', key, 't') or '', ' (%d+) ')) or now
+  local ttl = math.max(1, math.min(plan.idle, math.floor((deadline - now) / 1000)))
+  redis.call('PEXPIRE', key, string.format('%d', ttl))
+  return ttl
+end
+
+local function save(key, verifier, limit, plan, first_set, first_removed, last)
+  local before = 0
+  if verifier ~= '' then
+    local held = redis.pcall('HMGET', key, 's', 'n')
+    if held.err and not string.find(held.err, 'WRONGTYPE', 1, true) then
+      error(held.err)
+    end
+    if held[1] ~= verifier then
+      return LOST
+    end
+    before = tonumber(held[2]) or 0
+  end
+
+  -- A value is never empty, and the mark before a name does not count.
+  local size = plan.clear and 0 or before
+  local function forget(name)
+    local length = plan.clear and 0 or redis.call('HSTRLEN', key, name)
+    if length > 0 then
+      size = size - (#name - 1) - length
+    end
+  end
+  for i = first_set, first_removed - 1, 2 do
+    forget(ARGV[i])
+    size = size + (#ARGV[i] - 1) + #ARGV[i + 1]
+  end
+  for i = first_removed, last do
+    forget(ARGV[i])
+  end
+  if size > limit and size > before then
+    return TOO_LARGE
+  end
+
+  if plan.clear then
+    for _, name in ipairs(redis.call('HKEYS', key)) do
+      if string.sub(name, 1, 1) == ':' then
+        redis.call('HDEL', key, name)
+      end
+    end
+  end
+  for i = first_set, first_removed - 1, 2 do
+    redis.call('HSET', key, ARGV[i], ARGV[i + 1])
+  end
+  for i = first_removed, last do
+    redis.call('HDEL', key, ARGV[i])
+  end
+  if size ~= before then
+    redis.call('HSET', key, 'n', string.format('%d', size))
+  end
+  return follow(plan, key, verifier)
+end
+
+local reply, at = {}, 1
+for i = 1, #KEYS do
+  local plan = ARGV[at + 2] == '' and NO_PLAN or cjson.decode(ARGV[at + 2])
+  local first_removed = at + 5 + 2 * ARGV[at + 3]
+  local last = first_removed + ARGV[at + 4] - 1
+  reply[i] = save(KEYS[i], ARGV[at], tonumber(ARGV[at + 1]), plan, at + 5, first_removed, last)
+  at = last + 1
+end
+return reply

@@ -1,0 +1,140 @@
+//! The service that [`SessionLayer`] makes.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::Either;
+use http::{Request, Response};
+use tower_service::Service;
+
+use super::cache_headers::mark_private;
+use super::handle::Session;
+use super::layer::SessionLayer;
+use super::state::count;
+use super::transport::Notice;
+use super::visit::{Outcome, Visit};
+use crate::error::{Error, ErrorKind};
+use crate::middleware::{
+    Privacy, Protocol, Rejection, RejectionKind, ResponseBody, ResponseFuture, layer_service,
+    take_ready,
+};
+
+layer_service!(
+    /// The service that [`SessionLayer`] makes.
+    SessionService,
+    SessionLayer
+);
+
+impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for SessionService<S>
+where
+    S: Service<Request<ReqBody>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Future: Send + 'static,
+    ReqBody: Send + 'static,
+    ResBody: Send + 'static,
+{
+    type Response = Response<ResponseBody<ResBody>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S::Future, ResBody, S::Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
+        let config = &self.layer.config;
+        let (mut parts, body) = request.into_parts();
+        if config.options.skips(&parts) {
+            return ResponseFuture::inner(self.inner.call(Request::from_parts(parts, body)));
+        }
+        let protocol = Protocol::of(&parts.headers);
+        let tokens = match &config.checked {
+            Ok(transport) => transport.read(&parts.headers),
+            Err(mistake) => {
+                let response = config.options.reject(&protocol, mistake.clone().into());
+                return ResponseFuture::ready(response);
+            }
+        };
+
+        // Two copies of one session would overtake each other, so the outer layer's is used.
+        let outer = parts.extensions.get::<Session>();
+        let outer = outer.filter(|outer| outer.0.config.options.name == config.options.name);
+        let is_outermost = outer.is_none();
+        let visit = outer.map(|outer| Arc::clone(&outer.0)).unwrap_or_else(|| {
+            let privacy = Privacy::of(&mut parts.extensions);
+            Arc::new(Visit::new(Arc::clone(config), tokens, privacy))
+        });
+        parts.extensions.insert(Session(Arc::clone(&visit)));
+        let request = Request::from_parts(parts, body);
+
+        let handling = if config.preloads {
+            // Boxed, so that the request does not weigh on the future of the lazy path.
+            Either::Left(Box::new((take_ready(&mut self.inner), request)))
+        } else {
+            Either::Right(self.inner.call(request))
+        };
+        ResponseFuture::boxed(async move {
+            let response = match handling {
+                Either::Right(future) => future.await?,
+                Either::Left(unsent) => {
+                    if let Err(error) = visit.preload().await {
+                        return Ok(refuse(&visit, &protocol, error));
+                    }
+                    let future = {
+                        let (mut inner, request) = *unsent;
+                        inner.call(request)
+                    };
+                    future.await?
+                }
+            };
+            let response = response.map(ResponseBody::inner);
+            if !is_outermost {
+                return Ok(response);
+            }
+            let outcome = visit.finish(!reports_failure(&response)).await;
+            Ok(conclude(&visit, &protocol, outcome, response))
+        })
+    }
+}
+
+/// Whether the handler gave up midway, so that its changes may be half of what it meant.
+fn reports_failure<B>(response: &Response<B>) -> bool {
+    // UNKNOWN, DEADLINE_EXCEEDED, UNIMPLEMENTED, INTERNAL, UNAVAILABLE and DATA_LOSS map to 5xx.
+    // OUT_OF_RANGE is what a session over its size limit becomes.
+    const GRPC_FAILURES: [&str; 7] = ["2", "4", "12", "13", "14", "15", "11"];
+    let grpc_status = response.headers().get("grpc-status");
+    response.status().is_server_error()
+        || grpc_status.is_some_and(|status| GRPC_FAILURES.iter().any(|code| status == code))
+        || response.extensions().get::<Rejection>().is_some()
+}
+
+fn conclude<B>(
+    visit: &Visit,
+    protocol: &Protocol,
+    outcome: Outcome,
+    mut response: Response<ResponseBody<B>>,
+) -> Response<ResponseBody<B>> {
+    if let Some(error) = outcome.failure {
+        response = refuse(visit, protocol, error);
+    }
+    if let Ok(transport) = &visit.config.checked
+        && (outcome.is_used || outcome.notice.is_some())
+    {
+        let holds_id = matches!(outcome.notice, Some(Notice::Keep { .. }));
+        mark_private(response.headers_mut(), transport.request_header(), holds_id);
+        if let Some(notice) = &outcome.notice {
+            transport.write(notice, response.headers_mut());
+        }
+    }
+    response
+}
+
+fn refuse<B>(visit: &Visit, protocol: &Protocol, error: Error) -> Response<ResponseBody<B>> {
+    let rejection = if error.kind() == ErrorKind::Lost {
+        count(&visit.config, "overtaken");
+        Rejection::new(RejectionKind::SessionEnded, error.to_string())
+    } else {
+        count(&visit.config, "failed");
+        error.into()
+    };
+    visit.config.options.reject(protocol, rejection)
+}

@@ -1,0 +1,236 @@
+//! The operations on one session in Redis.
+
+use std::time::Duration;
+
+use redis::Value;
+use serde::Serialize;
+
+use super::fields::{Changes, too_large};
+use super::record::{FIELD_MARK, Record, unknown_format};
+use super::token::FORMAT;
+use crate::client::{Batch, Batcher, KeyName, Keyspace, Redis, Script, millis};
+use crate::error::{Error, ErrorKind, Result};
+
+static LOAD: Script = Script::new(include_str!("load.lua"));
+static SAVE: Script = Script::new(include_str!("save.lua"));
+static INCREMENT: Script = Script::new(include_str!("increment.lua"));
+static TAKE: Script = Script::new(include_str!("take.lua"));
+static END: Script = Script::new(include_str!("end.lua"));
+
+/// How long a request that first touches its session after a logout still learns of the logout.
+const END_MARKER_TTL: Duration = Duration::from_secs(300);
+
+pub(super) struct Store {
+    pub(super) redis: Redis,
+    keyspace: Keyspace,
+    loads: Batcher<Loads>,
+    saves: Batcher<Saves>,
+}
+
+/// One request's write. `save.lua` describes the parts.
+pub(super) struct Save {
+    pub(super) key: KeyName,
+    pub(super) verifier: String,
+    pub(super) max_size: usize,
+    pub(super) changes: Changes,
+    pub(super) plan: String,
+}
+
+#[derive(Default, PartialEq, Serialize)]
+pub(super) struct Plan<'a> {
+    pub(super) clear: bool,
+    pub(super) remembered: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) idle: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) verifier: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) lifetime: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) user: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) grant: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) label: Option<&'a str>,
+}
+
+impl Plan<'_> {
+    pub(super) fn encode(&self) -> Result<String> {
+        if *self == Self::default() {
+            return Ok(String::new());
+        }
+        serde_json::to_string(self)
+            .map_err(|cause| Error::caused_by(ErrorKind::Codec, "cannot encode the session", cause))
+    }
+}
+
+/// The outcome of [`Store::take`].
+pub(super) enum Taken {
+    Done,
+    /// Another request came first, and left this.
+    Changed(Option<Vec<u8>>),
+}
+
+/// A session that [`Store::end`] has ended.
+pub(super) struct Ended {
+    pub(super) user_and_grant: Option<(String, String)>,
+}
+
+pub(super) fn lost() -> Error {
+    Error::new(
+        ErrorKind::Lost,
+        "the session ended or changed its ID during this request, so nothing was saved",
+    )
+}
+
+pub(super) fn overflow(name: &str) -> Error {
+    Error::invalid_input(format!("the session field {name:?} would overflow"))
+}
+
+impl Store {
+    pub(super) fn new(redis: &Redis, name: &str) -> Self {
+        Self {
+            redis: redis.clone(),
+            keyspace: Keyspace::new(redis, "session1", name),
+            loads: Batcher::new(Loads(redis.clone())),
+            saves: Batcher::new(Saves(redis.clone())),
+        }
+    }
+
+    pub(super) fn key(&self, public_id: &str) -> KeyName {
+        self.keyspace.key(public_id)
+    }
+
+    pub(super) fn index_key(&self, user: &str) -> KeyName {
+        self.keyspace.key(user).child("user")
+    }
+
+    pub(super) async fn load(&self, key: KeyName) -> Result<Option<Record>> {
+        let group = self.redis.batch_group(&key);
+        match self.loads.submit(group, key).await? {
+            (_, Value::Int(-2), _) => Ok(None),
+            (now, Value::Int(ttl), Value::Array(hash)) => {
+                let ttl = Duration::from_millis(ttl.try_into().unwrap_or(0));
+                Record::decode(now, ttl, hash).map(Some)
+            }
+            _ => Err(unknown_format()),
+        }
+    }
+
+    /// Gives the new time to live, if the plan set one.
+    pub(super) async fn save(&self, save: Save) -> Result<Option<Duration>> {
+        let (group, max_size) = (self.redis.batch_group(&save.key), save.max_size);
+        match self.saves.submit(group, save).await? {
+            0 => Ok(None),
+            -1 => Err(lost()),
+            ..0 => Err(too_large(max_size)),
+            ttl => Ok(Some(Duration::from_millis(ttl.unsigned_abs()))),
+        }
+    }
+
+    /// Gives the new value as it is stored.
+    pub(super) async fn increment(
+        &self,
+        key: &KeyName,
+        verifier: &str,
+        name: &str,
+        amount: i64,
+        max_size: usize,
+    ) -> Result<Vec<u8>> {
+        let call = self.redis.script(&INCREMENT, [key]).arg(verifier);
+        let call = call.arg(stored_name(name)).arg(amount).arg(max_size);
+        let (outcome, value): (String, Option<Vec<u8>>) = call.run().await?;
+        value.ok_or_else(|| match outcome.as_str() {
+            "lost" => lost(),
+            "too large" => too_large(max_size),
+            "overflow" => overflow(name),
+            _ => Error::new(
+                ErrorKind::Codec,
+                format!("the session field {name:?} is not a 64-bit integer"),
+            ),
+        })
+    }
+
+    pub(super) async fn take(
+        &self,
+        key: &KeyName,
+        verifier: &str,
+        name: &str,
+        expected: &[u8],
+    ) -> Result<Taken> {
+        let call = self.redis.script(&TAKE, [key]).arg(verifier);
+        let call = call.arg(stored_name(name)).arg(expected);
+        let (outcome, value): (String, Option<Vec<u8>>) = call.run().await?;
+        match outcome.as_str() {
+            "done" => Ok(Taken::Done),
+            "changed" => Ok(Taken::Changed(value)),
+            _ => Err(lost()),
+        }
+    }
+
+    /// Ends the session whatever its ID is by now, unless it belongs to another than `user`.
+    pub(super) async fn end(&self, public_id: &str, user: Option<&str>) -> Result<Option<Ended>> {
+        let key = self.key(public_id);
+        let call = self.redis.script(&END, [&key]).arg(FORMAT);
+        let call = call.arg(user.unwrap_or("")).arg(millis(END_MARKER_TTL));
+        let (outcome, user, grant): (i64, Option<String>, Option<String>) = call.run().await?;
+        let user_and_grant = user.zip(grant);
+        match outcome {
+            0 => Ok(None),
+            1 => Ok(Some(Ended { user_and_grant })),
+            _ => Err(unknown_format()),
+        }
+    }
+}
+
+fn stored_name(name: &str) -> String {
+    [FIELD_MARK, name].concat()
+}
+
+struct Loads(Redis);
+
+impl Batch for Loads {
+    type Request = KeyName;
+    /// The time, and the replies to `PTTL` and `HGETALL`.
+    type Reply = (Duration, Value, Value);
+
+    const MAX_SIZE: usize = 64;
+
+    async fn run(&self, keys: Vec<KeyName>) -> Result<Vec<Self::Reply>> {
+        let Value::Array(reply) = self.0.script(&LOAD, &keys).run_batch().await? else {
+            return Err(Error::unexpected_reply());
+        };
+        let mut reply = reply.into_iter();
+        let Some(Value::Int(now)) = reply.next() else {
+            return Err(Error::unexpected_reply());
+        };
+        let now = Duration::from_micros(now.unsigned_abs());
+        Ok(std::iter::from_fn(|| Some((now, reply.next()?, reply.next()?))).collect())
+    }
+}
+
+struct Saves(Redis);
+
+impl Batch for Saves {
+    type Request = Save;
+    type Reply = i64;
+
+    const MAX_SIZE: usize = 64;
+
+    async fn run(&self, saves: Vec<Save>) -> Result<Vec<i64>> {
+        let keys: Vec<&KeyName> = saves.iter().map(|save| &save.key).collect();
+        let mut call = self.0.script(&SAVE, keys);
+        for save in &saves {
+            let Changes { set, removed, .. } = &save.changes;
+            call = call.arg(&save.verifier).arg(save.max_size).arg(&save.plan);
+            call = call.arg(set.len()).arg(removed.len());
+            for (name, value) in set {
+                call = call.arg(stored_name(name)).arg(value.as_slice());
+            }
+            for name in removed {
+                call = call.arg(stored_name(name));
+            }
+        }
+        call.run_batch().await
+    }
+}

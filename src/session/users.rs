@@ -1,0 +1,250 @@
+//! Sessions by user.
+//!
+//! A user's index and sessions are in different Cluster slots, so a sign-in takes three steps: it
+//! begins in the index, writes the session, and confirms in the index. Only then does anybody learn
+//! the new ID. A revocation cancels the sign-ins that have begun and ends those that are confirmed,
+//! so none slips between.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::try_join_all;
+
+use super::record::Record;
+use super::store::{Store, lost};
+use crate::client::{Redis, Script, millis};
+use crate::error::Result;
+
+static INDEX: Script = Script::new(include_str!("index.lua"));
+
+/// How long a handler may run on after `sign_in`, at least.
+const UNCONFIRMED_TTL: Duration = Duration::from_secs(600);
+/// An entry outlives its session by this much, in case the servers' clocks differ.
+const CLOCK_MARGIN: Duration = Duration::from_secs(60);
+const MAX_CONCURRENT: usize = 256;
+
+/// Lists and revokes the sessions of users who [signed in](super::Session::sign_in).
+///
+/// A revocation is final: no request that is under way, rotates the ID or has called `sign_in`
+/// brings a session back. If it fails, some sessions may be left: call it again.
+#[derive(Clone)]
+pub struct Sessions(Arc<Store>);
+
+/// One of a user's sessions.
+#[derive(Clone, Debug)]
+pub struct SessionInfo {
+    id: String,
+    label: Option<String>,
+    signed_in_at: SystemTime,
+    expires_at: SystemTime,
+    is_remembered: bool,
+}
+
+impl SessionInfo {
+    /// The session's [public ID](super::Session::public_id).
+    pub fn public_id(&self) -> &str {
+        &self.id
+    }
+
+    /// The [label](super::SignIn::label) of the sign-in.
+    pub fn label(&self) -> Option<&str> {
+        self.label.as_deref()
+    }
+
+    /// When the user signed in, by the clock of Redis.
+    pub fn signed_in_at(&self) -> SystemTime {
+        self.signed_in_at
+    }
+
+    /// When the session ends unless it is used again, by the clock of Redis.
+    pub fn expires_at(&self) -> SystemTime {
+        self.expires_at
+    }
+
+    /// Whether the sign-in was [remembered](super::SignIn::remember_for).
+    pub fn is_remembered(&self) -> bool {
+        self.is_remembered
+    }
+}
+
+/// A confirmed sign-in in a user's index. Entries sort by the time of the sign-in.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    grant: String,
+    id: String,
+}
+
+impl Entry {
+    fn parse_all(members: &[String]) -> Vec<Self> {
+        let pairs = members.iter().filter_map(|member| member.split_once(':'));
+        let entries = pairs.map(|(grant, id)| Self {
+            grant: grant.into(),
+            id: id.into(),
+        });
+        entries.collect()
+    }
+}
+
+fn member(grant: &str, public_id: &str) -> String {
+    format!("{grant}:{public_id}")
+}
+
+impl Sessions {
+    /// The sessions of the layers named `name`, which is `session` unless they were
+    /// [given another](super::SessionLayer::name).
+    pub fn new(redis: &Redis, name: &str) -> Self {
+        Self(Arc::new(Store::new(redis, name)))
+    }
+
+    /// The user's live sessions, latest sign-in first.
+    pub async fn list(&self, user: &str) -> Result<Vec<SessionInfo>> {
+        let live = self.live(user).await?.into_iter();
+        Ok(live.map(|(_, info)| info).collect())
+    }
+
+    /// Ends the session with this public ID if it is the user's, and says whether it was.
+    pub async fn revoke(&self, user: &str, public_id: &str) -> Result<bool> {
+        // To the store, an empty user means any.
+        Ok(!user.is_empty() && self.end(public_id, Some(user)).await?)
+    }
+
+    /// Ends all of the user's sessions, and gives their number.
+    pub async fn revoke_all(&self, user: &str) -> Result<usize> {
+        self.revoke_except(user, None).await
+    }
+
+    /// Ends all of the user's sessions but the one with this public ID, and gives their number.
+    pub async fn revoke_others(&self, user: &str, public_id: &str) -> Result<usize> {
+        self.revoke_except(user, Some(public_id)).await
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.0
+    }
+
+    /// Gives the grant that [`confirm_sign_in`](Self::confirm_sign_in) needs.
+    pub(super) async fn begin_sign_in(&self, user: &str) -> Result<String> {
+        let (redis, index) = (&self.0.redis, self.0.index_key(user));
+        let call = redis.script(&INDEX, [&index]).arg("begin");
+        let call = call.arg(redis.unique_token()).arg(millis(UNCONFIRMED_TTL));
+        call.run().await
+    }
+
+    pub(super) async fn confirm_sign_in(
+        &self,
+        user: &str,
+        grant: &str,
+        public_id: &str,
+        lifetime: Duration,
+    ) -> Result<()> {
+        let index = self.0.index_key(user);
+        let lifetime = millis(lifetime) + millis(CLOCK_MARGIN);
+        let call = self.0.redis.script(&INDEX, [&index]).arg("confirm");
+        let call = call.arg(grant).arg(lifetime).arg(member(grant, public_id));
+        if call.run().await? {
+            return Ok(());
+        }
+        self.0.end(public_id, Some(user)).await?;
+        Err(lost())
+    }
+
+    /// Racing sign-ins agree on the order, so the latest `max` sessions are those that stay.
+    pub(super) async fn keep_latest(&self, user: &str, max: usize) -> Result<()> {
+        let live = self.live(user).await?.into_iter();
+        let surplus: Vec<Entry> = live.skip(max).map(|(entry, _)| entry).collect();
+        self.end_all(user, &surplus).await.map(drop)
+    }
+
+    /// Ends a session and takes it out of its user's index. Says whether there was one.
+    pub(super) async fn end(&self, public_id: &str, user: Option<&str>) -> Result<bool> {
+        let Some(ended) = self.0.end(public_id, user).await? else {
+            return Ok(false);
+        };
+        if let Some((user, grant)) = ended.user_and_grant {
+            self.forget(&user, &grant, public_id).await;
+        }
+        Ok(true)
+    }
+
+    /// An entry that stays behind is harmless, and goes with the next listing or at its deadline.
+    pub(super) async fn forget(&self, user: &str, grant: &str, public_id: &str) {
+        if let Err(error) = self.remove(user, vec![member(grant, public_id)]).await {
+            tracing::debug!(%error, "an ended session stays in its user's index");
+        }
+    }
+
+    async fn revoke_except(&self, user: &str, kept_id: Option<&str>) -> Result<usize> {
+        let index = self.0.index_key(user);
+        let call = self.0.redis.script(&INDEX, [&index]).arg("cancel");
+        let mut entries = Entry::parse_all(&call.run::<Vec<String>>().await?);
+        entries.retain(|entry| Some(entry.id.as_str()) != kept_id);
+        self.end_all(user, &entries).await
+    }
+
+    /// An entry goes only after its session, so that a second attempt finds what the first left.
+    async fn end_all(&self, user: &str, entries: &[Entry]) -> Result<usize> {
+        let mut count = 0;
+        for entries in entries.chunks(MAX_CONCURRENT) {
+            let ends = entries
+                .iter()
+                .map(|entry| self.0.end(&entry.id, Some(user)));
+            count += try_join_all(ends).await?.iter().flatten().count();
+            let members = entries.iter().map(|entry| member(&entry.grant, &entry.id));
+            self.remove(user, members.collect()).await?;
+        }
+        Ok(count)
+    }
+
+    /// Latest first. Removes the entries of sessions that are over.
+    async fn live(&self, user: &str) -> Result<Vec<(Entry, SessionInfo)>> {
+        let index = self.0.index_key(user);
+        let call = self.0.redis.command("ZRANGE", &index).arg(0).arg(-1);
+        let mut entries = Entry::parse_all(&call.run::<Vec<String>>().await?);
+        entries.sort_unstable_by(|a, b| b.cmp(a));
+        let mut live = Vec::new();
+        for entries in entries.chunks(MAX_CONCURRENT) {
+            let loads = entries
+                .iter()
+                .map(|entry| self.0.load(self.0.key(&entry.id)));
+            let mut over = Vec::new();
+            for (entry, record) in entries.iter().zip(try_join_all(loads).await?) {
+                match record.filter(|record| record.grant == entry.grant) {
+                    Some(record) => live.push((entry.clone(), describe(entry, record))),
+                    None => over.push(member(&entry.grant, &entry.id)),
+                }
+            }
+            self.remove(user, over).await?;
+        }
+        Ok(live)
+    }
+
+    async fn remove(&self, user: &str, members: Vec<String>) -> Result<()> {
+        if members.is_empty() {
+            return Ok(());
+        }
+        let index = self.0.index_key(user);
+        let call = self.0.redis.command("ZREM", &index).arg(members);
+        call.run().await
+    }
+}
+
+fn describe(entry: &Entry, record: Record) -> SessionInfo {
+    let time = |since_epoch| {
+        let time = SystemTime::UNIX_EPOCH.checked_add(since_epoch);
+        time.unwrap_or(SystemTime::UNIX_EPOCH)
+    };
+    SessionInfo {
+        id: entry.id.clone(),
+        signed_in_at: time(record.started_at),
+        expires_at: time(record.read_at + record.ttl),
+        is_remembered: record.is_remembered,
+        label: record.label,
+    }
+}
+
+impl fmt::Debug for Sessions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sessions").finish_non_exhaustive()
+    }
+}

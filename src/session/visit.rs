@@ -1,0 +1,164 @@
+//! What the layer and the handler share during one request.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::time::Instant;
+
+use super::layer::Config;
+use super::state::State;
+use super::token::Token;
+use super::transport::Notice;
+use crate::error::{Error, ErrorKind, Result};
+use crate::middleware::Privacy;
+
+pub(super) struct Visit {
+    pub(super) config: Arc<Config>,
+    tokens: Vec<Token>,
+    began: Instant,
+    privacy: Privacy,
+    is_used: AtomicBool,
+    is_answered: AtomicBool,
+    /// Stays set if the handler drops a save midway.
+    is_saving: AtomicBool,
+    /// `None` until it is loaded.
+    state: Mutex<Option<State>>,
+    /// Decides the response, whatever the handler made of it.
+    failure: OnceLock<Error>,
+    pub(super) preloaded: OnceLock<Caller>,
+}
+
+/// Who sent the request, as Redis confirmed it.
+pub(super) struct Caller {
+    pub(super) public_id: Option<String>,
+    pub(super) user: Option<String>,
+}
+
+/// What the session means for the response.
+pub(super) struct Outcome {
+    pub(super) is_used: bool,
+    pub(super) notice: Option<Notice>,
+    pub(super) failure: Option<Error>,
+}
+
+type Guard<'a> = MappedMutexGuard<'a, State>;
+
+impl Visit {
+    pub(super) fn new(config: Arc<Config>, tokens: Vec<Token>, privacy: Privacy) -> Self {
+        Self {
+            config,
+            tokens,
+            began: Instant::now(),
+            privacy,
+            is_used: AtomicBool::new(false),
+            is_answered: AtomicBool::new(false),
+            is_saving: AtomicBool::new(false),
+            state: Mutex::new(None),
+            failure: OnceLock::new(),
+            preloaded: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn has_id(&self) -> bool {
+        !self.tokens.is_empty()
+    }
+
+    pub(super) async fn preload(&self) -> Result<()> {
+        let state = self.loaded().await?;
+        self.preloaded.get_or_init(|| Caller {
+            public_id: state.stored.as_ref().map(|stored| stored.public_id.clone()),
+            user: state.user().map(str::to_owned),
+        });
+        Ok(())
+    }
+
+    pub(super) async fn read(&self) -> Result<Guard<'_>> {
+        self.is_used.store(true, Relaxed);
+        self.privacy.mark_private();
+        self.loaded().await
+    }
+
+    pub(super) async fn write(&self) -> Result<Guard<'_>> {
+        let state = self.read().await?;
+        if self.is_answered.load(Relaxed) {
+            let message = "a session cannot be changed after its response has left";
+            return Err(Error::config(message));
+        }
+        self.watch(state.check_writable())?;
+        Ok(state)
+    }
+
+    /// Makes the request fail if Redis did, or if the session is over. The handler may recover
+    /// from an error that is about one value.
+    pub(super) fn watch<T>(&self, result: Result<T>) -> Result<T> {
+        use ErrorKind::{Codec, InvalidInput, TooLarge};
+        result.inspect_err(|error| {
+            if !matches!(error.kind(), Codec | InvalidInput | TooLarge) {
+                self.fail(error);
+            }
+        })
+    }
+
+    /// Any failure fails the request, since the changes are gone.
+    pub(super) async fn save(&self, state: &mut State, is_last: bool) -> Result<()> {
+        let saved = if self.is_saving.swap(true, Relaxed) {
+            let message = "a save of the session was cancelled; it may have run";
+            Err(Error::new(ErrorKind::TimedOut, message))
+        } else {
+            state.save(&self.config, is_last).await
+        };
+        self.is_saving.store(false, Relaxed);
+        saved.inspect_err(|error| self.fail(error))
+    }
+
+    pub(super) async fn finish(&self, keeps_changes: bool) -> Outcome {
+        let mut state = self.state.lock().await;
+        self.is_answered.store(true, Relaxed);
+        let mut notice = None;
+        if let Some(state) = &mut *state {
+            if !keeps_changes {
+                state.discard_changes();
+            }
+            if self.failure.get().is_none() {
+                // A failure is noted, and read below.
+                let _ = self.save(state, true).await;
+            }
+            notice = state.notice.take();
+        }
+        let failure = self.failure.get().cloned();
+        let is_lost = failure
+            .as_ref()
+            .is_some_and(|e| e.kind() == ErrorKind::Lost);
+        let notice = notice.filter(|notice| !is_lost || matches!(notice, Notice::Forget));
+        if notice.is_some() {
+            self.privacy.mark_private();
+        }
+        Outcome {
+            is_used: self.is_used.load(Relaxed),
+            notice,
+            failure,
+        }
+    }
+
+    fn fail(&self, error: &Error) {
+        self.failure.get_or_init(|| error.clone());
+    }
+
+    async fn loaded(&self) -> Result<Guard<'_>> {
+        let mut state = self.state.lock().await;
+        if let Some(error) = self.failure.get() {
+            return Err(error.clone());
+        }
+        if state.is_none() {
+            let loaded = State::load(&self.config, &self.tokens, self.began).await;
+            let loaded =
+                loaded.or_else(|error| match self.config.options.tolerate(error.clone()) {
+                    Ok(()) => Ok(State::unavailable(error)),
+                    Err(_) => Err(error),
+                });
+            *state = Some(self.watch(loaded)?);
+        }
+        Ok(MutexGuard::map(state, Option::get_or_insert_default))
+    }
+}
