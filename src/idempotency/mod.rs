@@ -1,1 +1,26 @@
-//! The `idempotency` pattern.
+//! Requests that run once, however often they are sent.
+//!
+//! Behind an [`IdempotencyLayer`], a request with an `Idempotency-Key` header runs its handler
+//! once. Repeats get the stored response from any replica.
+//!
+//! ```no_run
+//! # #[cfg(feature = "axum08")]
+//! # async fn run(redis: redis_layers::Redis) {
+//! use axum::{Router, routing::post};
+//! use redis_layers::Key;
+//! use redis_layers::idempotency::IdempotencyLayer;
+//!
+//! let once = IdempotencyLayer::new(&redis, "orders", Key::header("authorization"));
+//! let app: Router = Router::new().route("/orders", post(async || "ordered").route_layer(once));
+//! # }
+//! ```
+
+mod key;
+mod layer;
+mod run;
+mod service;
+mod store;
+
+pub use key::IdempotencyKey;
+pub use layer::IdempotencyLayer;
+pub use service::IdempotencyService;

@@ -1,0 +1,32 @@
+-- Claims a key for one run, or says what became of the run that has it.
+-- The record is a hash: v the format, f the payload's digest, o the owner and l the end of its
+-- lease in Unix milliseconds while it runs, then s how it ended and r the response.
+-- A record with c and no f only says that the owner c gave up before its claim arrived.
+-- KEYS: the record
+-- ARGV: the owner, the payload's digest, the lease and the time to live in milliseconds,
+--   1 if a run whose lease is over may be repeated
+-- Reply: {'claimed' | 'running' | 'mismatch' | 'interrupted' | 'unkept' | 'unknown format', nil},
+--   or {'answered', the response}
+local key = KEYS[1]
+local held = redis.call('HMGET', key, 'v', 'f', 'l', 's', 'c')
+if held[1] ~= '1' and redis.call('EXISTS', key) == 1 then
+  return { 'unknown format', false }
+end
+if held[2] and held[2] ~= ARGV[2] then
+  return { 'mismatch', false }
+end
+if held[4] then
+  return { held[4], redis.call('HGET', key, 'r') }
+end
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+if held[5] == ARGV[1] or (held[3] and tonumber(held[3]) > now) then
+  return { 'running', false }
+end
+if held[3] and ARGV[5] ~= '1' then
+  return { 'interrupted', false }
+end
+redis.call('HSET', key, 'v', '1', 'f', ARGV[2], 'o', ARGV[1], 'l', string.format('%d', now + ARGV[3]))
+redis.call('PEXPIRE', key, ARGV[4])
+return { 'claimed', false }

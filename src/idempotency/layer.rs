@@ -1,0 +1,184 @@
+//! The layer and its options.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderName;
+use http::response::Parts;
+use tokio::sync::Semaphore;
+
+use crate::client::{Keyspace, Redis};
+use crate::error::{Error, Result};
+use crate::middleware::{Key, OnFailure, Options, layer_options};
+use crate::telemetry;
+
+/// Of each kind, the most writes that wait in the background for Redis to come back.
+const MAX_LATE_WRITES: usize = 1024;
+
+type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
+
+/// Runs a request with an `Idempotency-Key` once, and answers its repeats with the stored response.
+///
+/// A repeat gets 409 while the first request runs, and 422 if its query or body differs. `GET`,
+/// `HEAD`, `OPTIONS` and `TRACE` pass through. The handler runs to its end on a task of its own,
+/// even if the client disconnects.
+///
+/// Server errors are stored too, since the handler may have done part of its work. If a run is
+/// interrupted by a crash or a panic, its repeats get 500. See [`release_if`](Self::release_if) and
+/// [`rerun_interrupted`](Self::rerun_interrupted).
+#[derive(Clone)]
+pub struct IdempotencyLayer {
+    pub(super) config: Arc<Config>,
+}
+
+#[derive(Clone)]
+pub(super) struct Config {
+    pub(super) redis: Redis,
+    pub(super) keyspace: Keyspace,
+    pub(super) options: Options,
+    /// The caller, the method and the path.
+    pub(super) scope: Key,
+    pub(super) ttl: Duration,
+    pub(super) lease: Duration,
+    pub(super) is_required: bool,
+    pub(super) reruns_interrupted: bool,
+    pub(super) max_request_size: usize,
+    pub(super) max_response_size: usize,
+    pub(super) release_if: Vec<Predicate>,
+    pub(super) late_endings: Arc<Semaphore>,
+    pub(super) late_releases: Arc<Semaphore>,
+    header: Result<HeaderName>,
+}
+
+impl Config {
+    /// The header with the key, or the first mistake in any option.
+    pub(super) fn checked_header(&self) -> Result<&HeaderName> {
+        if self.ttl.is_zero() || self.lease.is_zero() {
+            let message = "IdempotencyLayer: `ttl` and `lease` must not be zero";
+            return Err(Error::config(message));
+        }
+        self.header.as_ref().map_err(Error::clone)
+    }
+
+    pub(super) fn count(&self, outcome: &'static str) {
+        let metric = "redis_layers_idempotency_requests_total";
+        telemetry::count(metric, &self.options.name, outcome);
+    }
+}
+
+impl IdempotencyLayer {
+    /// Keys are kept apart by `caller`, method and path.
+    ///
+    /// Whoever has the same `caller` key can fetch a stored response by repeating its request, so
+    /// take it from what authenticates the caller.
+    pub fn new(redis: &Redis, name: &str, caller: Key) -> Self {
+        let config = Arc::new(Config {
+            redis: redis.clone(),
+            keyspace: Keyspace::new(redis, "idem1", name),
+            options: Options::new(name, OnFailure::Refuse),
+            scope: caller.and(Key::method()).and(Key::path()),
+            ttl: Duration::from_secs(24 * 60 * 60),
+            lease: Duration::from_secs(10),
+            is_required: true,
+            reruns_interrupted: false,
+            max_request_size: 1 << 20,
+            max_response_size: 1 << 20,
+            release_if: Vec::new(),
+            late_endings: Arc::new(Semaphore::new(MAX_LATE_WRITES)),
+            late_releases: Arc::new(Semaphore::new(MAX_LATE_WRITES)),
+            header: Ok(HeaderName::from_static("idempotency-key")),
+        });
+        Self { config }
+    }
+
+    /// How long a key is remembered after its run. The default is 24 hours.
+    #[must_use]
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.config_mut().ttl = ttl;
+        self
+    }
+
+    /// How long a run may go without renewing its claim before it counts as interrupted. It is
+    /// renewed for as long as the handler runs. The default is 10 seconds.
+    #[must_use]
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.config_mut().lease = lease;
+        self
+    }
+
+    /// With `false`, a request without a key runs unprotected. By default it gets 400.
+    #[must_use]
+    pub fn required(mut self, is_required: bool) -> Self {
+        self.config_mut().is_required = is_required;
+        self
+    }
+
+    /// Reads the key from this header, or gRPC metadata, in place of `Idempotency-Key`.
+    #[must_use]
+    pub fn header(mut self, name: impl AsRef<str>) -> Self {
+        let name = name.as_ref();
+        self.config_mut().header = HeaderName::try_from(name.trim()).map_err(|_| {
+            Error::config(format!(
+                "`IdempotencyLayer::header` was given {name:?}, which is not a header name"
+            ))
+        });
+        self
+    }
+
+    /// A request with a key and a larger body gets 413. The default is 1 MiB.
+    #[must_use]
+    pub fn max_request_size(mut self, bytes: usize) -> Self {
+        self.config_mut().max_request_size = bytes;
+        self
+    }
+
+    /// A response with a larger body is delivered but not stored, and its repeats get 500.
+    /// The default is 1 MiB.
+    #[must_use]
+    pub fn max_response_size(mut self, bytes: usize) -> Self {
+        self.config_mut().max_response_size = bytes;
+        self
+    }
+
+    /// Frees the key after a response for which `predicate` is true, so that a repeat runs again.
+    /// Use it for responses that mean nothing was done. Each call adds a predicate.
+    ///
+    /// A 429, and a refusal by an inner rate limit or busy lock, always free the key.
+    #[must_use]
+    pub fn release_if(
+        mut self,
+        predicate: impl Fn(&Parts) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.config_mut().release_if.push(Arc::new(predicate));
+        self
+    }
+
+    /// With `true`, a repeat runs the handler again after a panic, a failed service or body, or a
+    /// lease that ran out. The handler must then cope with work that is half done, or still going on.
+    #[must_use]
+    pub fn rerun_interrupted(mut self, reruns: bool) -> Self {
+        self.config_mut().reruns_interrupted = reruns;
+        self
+    }
+
+    layer_options!();
+
+    fn config_mut(&mut self) -> &mut Config {
+        Arc::make_mut(&mut self.config)
+    }
+
+    fn options_mut(&mut self) -> &mut Options {
+        &mut self.config_mut().options
+    }
+}
+
+impl fmt::Debug for IdempotencyLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IdempotencyLayer")
+            .field("options", &self.config.options)
+            .field("ttl", &self.config.ttl)
+            .field("lease", &self.config.lease)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,13 @@
+-- Extends the lease of a run.
+-- KEYS: the record
+-- ARGV: the owner, the lease and the time to live in milliseconds
+-- Reply: 1, or 0 if the record is not the owner's
+local key = KEYS[1]
+if redis.call('HGET', key, 'o') ~= ARGV[1] then
+  return 0
+end
+local time = redis.call('TIME')
+-- With PEXPIRE as its first write, the script also runs when Redis is out of memory.
+redis.call('PEXPIRE', key, ARGV[3])
+redis.call('HSET', key, 'l', string.format('%d', time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[2]))
+return 1

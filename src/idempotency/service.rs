@@ -1,0 +1,128 @@
+//! The service that [`IdempotencyLayer`] makes.
+
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Request, Response};
+use http_body::Body;
+use tower_service::Service;
+use tracing::Instrument;
+
+use super::key::{self, IdempotencyKey, digest_of_both};
+use super::layer::{Config, IdempotencyLayer};
+use super::run::run_once;
+use super::store::Attempt;
+use crate::error::BoxError;
+use crate::middleware::{
+    Protocol, Rejection, RejectionKind, RequestBody, ResponseBody, ResponseFuture, layer_service,
+    take_ready,
+};
+
+layer_service!(
+    /// The service that [`IdempotencyLayer`] makes.
+    IdempotencyService,
+    IdempotencyLayer
+);
+
+impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for IdempotencyService<S>
+where
+    S: Service<Request<RequestBody<ReqBody>>, Response = Response<ResBody>>,
+    S: Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    ReqBody: Body<Data = Bytes> + Send + 'static,
+    ReqBody::Error: Into<BoxError>,
+    ResBody: Body<Data = Bytes> + Send + 'static,
+    ResBody::Error: Into<BoxError>,
+{
+    type Response = Response<ResponseBody<ResBody>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S::Future, ResBody, S::Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
+        let config = &self.layer.config;
+        let (mut parts, mut body) = request.map(RequestBody::new).into_parts();
+        let protocol = Protocol::of(&parts.headers);
+        let key = match find_key(config, &mut parts) {
+            Ok(Some(key)) => key,
+            Ok(None) => {
+                return ResponseFuture::inner(self.inner.call(Request::from_parts(parts, body)));
+            }
+            Err(rejection) => return ResponseFuture::ready(invalid(config, &protocol, rejection)),
+        };
+        let (config, mut inner) = (Arc::clone(config), take_ready(&mut self.inner));
+        ResponseFuture::boxed(async move {
+            let content = match read_content(&config, &mut body).await {
+                Ok(content) => content,
+                Err(rejection) => return Ok(invalid(&config, &protocol, rejection)),
+            };
+            let query = parts.uri.query().unwrap_or_default();
+            let attempt = Attempt {
+                key: config.keyspace.key(key.scoped()),
+                owner: config.redis.unique_token(),
+                payload_digest: digest_of_both(query.as_bytes(), &content),
+            };
+            parts.extensions.insert(key);
+            let handler = async move { inner.call(Request::from_parts(parts, body)).await };
+
+            // The server drops this future when the client disconnects. The task goes on.
+            let run = run_once(Arc::clone(&config), protocol.clone(), attempt, handler);
+            match tokio::spawn(run.in_current_span()).await {
+                Ok(result) => result,
+                Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+                Err(_) => {
+                    let detail = "the server is shutting down";
+                    let rejection = Rejection::new(RejectionKind::Unavailable, detail);
+                    Ok(config.options.reject(&protocol, rejection))
+                }
+            }
+        })
+    }
+}
+
+/// `None` for a request that the layer leaves alone.
+fn find_key(config: &Config, request: &mut Parts) -> Result<Option<IdempotencyKey>, Rejection> {
+    if request.method.is_safe() || config.options.skips(request) {
+        return Ok(None);
+    }
+    let header = config.checked_header()?;
+    match key::read(&request.headers, header)? {
+        Some(text) => {
+            let scope = config.scope.extract(request)?;
+            Ok(Some(IdempotencyKey::new(text, &scope)))
+        }
+        None if config.is_required => {
+            let detail = format!("the {header} header is required");
+            Err(Rejection::new(RejectionKind::InvalidRequest, detail))
+        }
+        None => Ok(None),
+    }
+}
+
+async fn read_content<B>(config: &Config, body: &mut RequestBody<B>) -> Result<Bytes, Rejection>
+where
+    B: Body<Data = Bytes>,
+    B::Error: Into<BoxError>,
+{
+    let limit = config.max_request_size;
+    body.peek(limit).await?.ok_or_else(|| {
+        let detail = format!("a request with an idempotency key may have {limit} bytes of body");
+        Rejection::new(RejectionKind::TooLarge, detail)
+    })
+}
+
+fn invalid<B>(
+    config: &Config,
+    protocol: &Protocol,
+    rejection: Rejection,
+) -> Response<ResponseBody<B>> {
+    config.count("invalid");
+    config.options.reject(protocol, rejection)
+}
