@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::layout::{Fingerprint, Geometry, SHARDS};
+use super::layout::{Fingerprint, Geometry};
 use super::rebuild::Rebuild;
 use super::shards::{Answer, Checks, Inserts, Shards};
 use crate::client::{Batcher, Redis};
@@ -56,16 +56,18 @@ impl BloomFilter {
     }
 
     /// [`might_contain`](Self::might_contain) for each item, in order.
-    pub async fn might_contain_many(
+    pub fn might_contain_many(
         &self,
         items: impl IntoIterator<Item: AsRef<[u8]>>,
-    ) -> Result<Vec<bool>> {
-        let mut items = items.into_iter();
-        let mut answers = Vec::new();
-        while let Some(window) = next_window(&mut items) {
-            answers.extend(try_join_all(window.into_iter().map(|item| self.check(item))).await?);
+    ) -> impl Future<Output = Result<Vec<bool>>> + Send {
+        let items = Fingerprint::of_all(items);
+        async move {
+            let mut answers = Vec::with_capacity(items.len());
+            for window in items.chunks(WINDOW) {
+                answers.extend(try_join_all(window.iter().map(|&item| self.check(item))).await?);
+            }
+            Ok(answers)
         }
-        Ok(answers)
     }
 
     /// Adds `item`, also to a rebuild that is under way on any replica.
@@ -77,20 +79,22 @@ impl BloomFilter {
     }
 
     /// [`insert`](Self::insert) for each item. After an error, only some may have been added.
-    pub async fn insert_many(&self, items: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<()> {
-        let mut items = items.into_iter();
-        while let Some(window) = next_window(&mut items) {
-            try_join_all(window.into_iter().map(|item| self.add(item))).await?;
+    pub fn insert_many(
+        &self,
+        items: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let items = Fingerprint::of_all(items);
+        async move {
+            for window in items.chunks(WINDOW) {
+                try_join_all(window.iter().map(|&item| self.add(item))).await?;
+            }
+            Ok(())
         }
-        Ok(())
     }
 
     /// False if the filter was never built, or if Redis has lost any part of it.
     pub async fn is_built(&self) -> Result<bool> {
-        let probes = (0..SHARDS).map(|shard| {
-            let seeds = Default::default();
-            self.ask(Fingerprint { shard, seeds })
-        });
+        let probes = Fingerprint::one_in_each_shard().map(|item| self.ask(item));
         Ok(!try_join_all(probes).await?.contains(&Answer::NotBuilt))
     }
 
@@ -130,7 +134,7 @@ impl BloomFilter {
     }
 
     fn group_of(&self, item: Fingerprint) -> u16 {
-        self.0.shards.all[item.shard].batch_group
+        self.0.shards.all[item.shard()].batch_group
     }
 
     fn warn_not_built(&self) {
@@ -141,11 +145,6 @@ impl BloomFilter {
             );
         }
     }
-}
-
-fn next_window(items: &mut impl Iterator<Item: AsRef<[u8]>>) -> Option<Vec<Fingerprint>> {
-    let window: Vec<_> = items.take(WINDOW).map(Fingerprint::of).collect();
-    (!window.is_empty()).then_some(window)
 }
 
 impl fmt::Debug for BloomFilter {

@@ -51,7 +51,7 @@ impl Geometry {
 /// All that Redis learns of an item.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Fingerprint {
-    pub(super) shard: usize,
+    shard: u8,
     /// Three numbers, from which `bitmap.lua` derives the positions.
     pub(super) seeds: [u8; 12],
 }
@@ -60,9 +60,25 @@ impl Fingerprint {
     pub(super) fn of(item: impl AsRef<[u8]>) -> Self {
         let digest = Sha256::digest(item);
         Self {
-            shard: usize::from(digest[12]) % SHARDS,
+            shard: digest[12] % SHARDS as u8,
             seeds: std::array::from_fn(|index| digest[index]),
         }
+    }
+
+    /// Done before a future is made: one that held the caller's iterator would often not be `Send`.
+    pub(super) fn of_all(items: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<Self> {
+        items.into_iter().map(Self::of).collect()
+    }
+
+    pub(super) fn one_in_each_shard() -> impl Iterator<Item = Self> {
+        (0..SHARDS as u8).map(|shard| Self {
+            shard,
+            seeds: [0; 12],
+        })
+    }
+
+    pub(super) fn shard(self) -> usize {
+        self.shard.into()
     }
 }
 

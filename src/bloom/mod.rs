@@ -25,3 +25,7 @@ mod shards;
 
 pub use filter::BloomFilter;
 pub use rebuild::Rebuild;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/bloom.md")]
+struct Manual;

@@ -29,7 +29,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// A new filter that is being filled. See [`BloomFilter::begin_rebuild`](super::BloomFilter::begin_rebuild).
 ///
-/// Dropping it abandons the new filter and leaves the present one as it is. Once a call has
+/// Dropping it abandons the new filter, in the background, and leaves the present one as it is. Once a call has
 /// failed or was cancelled, items may be missing, so every later call fails with
 /// [`Lost`](ErrorKind::Lost).
 #[must_use = "the new filter is used only after `finish`"]
@@ -82,18 +82,26 @@ impl Rebuild {
         self.insert_many([item]).await
     }
 
-    /// Adds any number of items to the new filter.
-    pub async fn insert_many(&mut self, items: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<()> {
-        require(std::mem::take(&mut self.is_intact))?;
-        let mut items = items.into_iter();
-        while let Some(Fingerprint { shard, seeds }) = next_fingerprint(&mut items) {
-            self.fills[shard].waiting.push(seeds);
-            if self.fills[shard].waiting.len() == CHUNK_ITEMS {
-                self.send_chunk(shard).await?;
+    /// Adds items to the new filter. It takes 13 bytes for each at once, so pass a large set page
+    /// by page.
+    pub fn insert_many(
+        &mut self,
+        items: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let was_intact = std::mem::take(&mut self.is_intact);
+        let items = Fingerprint::of_all(items);
+        async move {
+            require(was_intact)?;
+            for item in items {
+                let waiting = &mut self.fills[item.shard()].waiting;
+                waiting.push(item.seeds);
+                if waiting.len() == CHUNK_ITEMS {
+                    self.send_chunk(item.shard()).await?;
+                }
             }
+            self.is_intact = true;
+            Ok(())
         }
-        self.is_intact = true;
-        Ok(())
     }
 
     /// Replaces the present filter with the new one.
@@ -119,11 +127,6 @@ impl Rebuild {
         fill.chunks_sent += 1;
         Ok(())
     }
-}
-
-/// Keeps the item out of the caller's future, which then is `Send` whatever the item is.
-fn next_fingerprint(items: &mut impl Iterator<Item: AsRef<[u8]>>) -> Option<Fingerprint> {
-    items.next().map(Fingerprint::of)
 }
 
 fn require(is_intact: bool) -> Result<()> {

@@ -89,7 +89,7 @@ impl Batch for Checks {
     const MAX_SIZE: usize = 256;
 
     async fn run(&self, items: Vec<Fingerprint>) -> Result<Vec<Self::Reply>> {
-        let keys = items.iter().map(|item| &self.0.all[item.shard].live);
+        let keys = items.iter().map(|item| &self.0.all[item.shard()].live);
         self.0.run(&CHECK, keys.collect(), &items).await
     }
 }
@@ -106,7 +106,7 @@ impl Batch for Inserts {
     async fn run(&self, items: Vec<Fingerprint>) -> Result<Vec<Self::Reply>> {
         let mut keys = Vec::with_capacity(2 * items.len());
         for item in &items {
-            let shard = &self.0.all[item.shard];
+            let shard = &self.0.all[item.shard()];
             keys.extend([&shard.live, &shard.staged]);
         }
         self.0.run(&INSERT, keys, &items).await

@@ -28,3 +28,7 @@ pub use entry::Entry;
 pub use period::Period;
 pub use score::{IntoScore, Score};
 pub use submission::{Outcome, Submission};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/leaderboard.md")]
+struct Manual;

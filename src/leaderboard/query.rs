@@ -111,11 +111,17 @@ impl<D: 'static> Leaderboard<D> {
     }
 
     /// Those of `members` who are on the board, ranked among themselves: a board of friends.
-    pub async fn among(
+    pub fn among(
         &self,
         members: impl IntoIterator<Item: AsRef<str>>,
-    ) -> Result<Vec<Entry<D>>> {
-        let members = names(members);
+    ) -> impl Future<Output = Result<Vec<Entry<D>>>> + Send {
+        // One more than the limit is enough to refuse them.
+        let members = members.into_iter().take(MAX_ENTRIES + 1);
+        // A future that held the caller's iterator would often not be `Send`.
+        self.rank_among(members.map(|name| name.as_ref().to_owned()).collect())
+    }
+
+    async fn rank_among(&self, members: Vec<String>) -> Result<Vec<Entry<D>>> {
         let query = Query {
             members,
             ..Query::default()
@@ -202,10 +208,4 @@ impl<D: 'static> Leaderboard<D> {
             data,
         }
     }
-}
-
-/// One more than the limit is enough to refuse them.
-fn names(members: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
-    let members = members.into_iter().take(MAX_ENTRIES + 1);
-    members.map(|member| member.as_ref().to_owned()).collect()
 }

@@ -43,7 +43,7 @@ impl Score {
         self.units(0)
     }
 
-    /// The nearest float. For a score from a board, it prints as the score does.
+    /// As a float. For a score from a board, that prints the same digits.
     pub fn to_f64(self) -> f64 {
         let (digits, places) = self.shortest();
         digits as f64 / 10_u64.pow(places) as f64

@@ -14,7 +14,7 @@ local verdicts = {}
 local function plan(step, member, board)
   local id = board.members .. board.format
   local verdict = verdicts[id] or inspect(board.ranks, board.members, board.format)
-  -- Anything else may be cleared later in this batch.
+  -- Only OK is remembered, since a later request may clear the board.
   if verdict == OK then verdicts[id] = OK end
   if step == 'clear' then return verdict == UNKNOWN and UNKNOWN or OK end
   if verdict ~= OK then return verdict end
@@ -36,16 +36,13 @@ local function move(member, board)
   local prefix = string.format('%012x', serial)
   if serial == 1 then
     redis.call('HSET', board.members, 'format', board.format)
+    -- While it was empty, the board suited every format.
     verdicts = {}
   end
   redis.call('HSET', board.members, 'm:' .. member, prefix)
   redis.call('ZADD', board.ranks, string.format('%d', board.new), prefix .. member)
   if board.element then redis.call('ZREM', board.ranks, board.element) end
   board.element = prefix .. member
-  if board.expires_at ~= '' then
-    redis.call('PEXPIREAT', board.members, board.expires_at)
-    redis.call('PEXPIREAT', board.ranks, board.expires_at)
-  end
 end
 
 -- Says whether the step had an effect.
@@ -84,6 +81,13 @@ local function run(at, boards)
   if not first.new then return { OK, 0, changed, 0, 0 } end
   local rank = shares_ranks == '1' and shared_rank(first.ranks, first.new)
     or redis.call('ZRANK', first.ranks, first.element) + 1
+  -- Last, because a board that is just expiring goes at once.
+  for _, board in ipairs(boards) do
+    if board.expires_at ~= '' then
+      redis.call('PEXPIREAT', board.members, board.expires_at)
+      redis.call('PEXPIREAT', board.ranks, board.expires_at)
+    end
+  end
   return { OK, 0, changed, first.new, rank }
 end
 

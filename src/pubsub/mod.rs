@@ -33,3 +33,7 @@ pub use pattern::Pattern;
 pub use subscription::Subscription;
 pub use watched::WatchedValue;
 pub use watcher::Watcher;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/pubsub.md")]
+struct Manual;

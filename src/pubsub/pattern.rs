@@ -74,22 +74,14 @@ impl<T: 'static> Pattern<T> {
     pub async fn subscribe(&self) -> Result<Subscription<T>> {
         self.hubs.limits.check(&self.glob)?;
         let namespace = namespace(&self.redis);
-        let topic = Topic::Pattern((literal(&namespace) + &self.glob).into());
+        // A prefix has no characters that are special in a glob.
+        let topic = Topic::Pattern(format!("{namespace}{}", self.glob).into());
         let hub = self.hubs.open(&self.redis, &topic, move |channel| {
             let name = channel.get(namespace.len()..).unwrap_or_default();
             String::from_utf8_lossy(name).into()
         });
         Subscription::join(hub, &self.codec, &self.glob).await
     }
-}
-
-/// The glob that matches `text` alone.
-fn literal(text: &str) -> String {
-    let escaped = text.chars().flat_map(|character| {
-        let is_special = matches!(character, '*' | '?' | '[' | ']' | '\\');
-        is_special.then_some('\\').into_iter().chain([character])
-    });
-    escaped.collect()
 }
 
 impl<T> Clone for Pattern<T> {

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::watched::WatchedValue;
-use crate::client::{Event, Listener, Topic};
+use crate::client::{Listener, Topic};
 use crate::error::{Error, Result};
 use crate::telemetry::{self, LogThrottle};
 
@@ -34,11 +34,7 @@ impl<T: Send + Sync + 'static> Watcher<T> {
         let topic = Topic::Channel(Bytes::copy_from_slice(source.key.as_ref()));
         let announced = Arc::clone(&outdated);
         // Nothing waits for the subscription: its confirmation causes another read.
-        let listener = source.redis.listen(topic, move |event| {
-            if !matches!(event, Event::Lost) {
-                announced.notify_one();
-            }
-        });
+        let listener = source.redis.listen(topic, move |_| announced.notify_one());
         let redis = source.redis.clone();
         let (sender, mut latest) = watch::channel(Latest {
             value: None,
