@@ -1,1 +1,30 @@
-//! Tests of `pubsub`.
+//! Channels, patterns and watched values.
+
+mod delivery;
+mod recovery;
+mod sharded;
+mod watched;
+
+use redis_layers::pubsub::{Missed, Subscription};
+
+use crate::support::{Admin, Backend, soon};
+
+async fn next<T: 'static>(subscription: &mut Subscription<T>) -> Result<T, Missed> {
+    let received = soon("a message", subscription.recv()).await;
+    received.map(|message| message.into_value())
+}
+
+async fn expect_gap<T: std::fmt::Debug + 'static>(subscription: &mut Subscription<T>) {
+    let item = next(subscription).await;
+    assert!(matches!(item, Err(Missed::Gap)), "{item:?}");
+}
+
+/// The backend's channels that have a subscriber. `kind` is `CHANNELS` or `SHARDCHANNELS`.
+fn channels(backend: &Backend, kind: &str) -> Vec<String> {
+    let query = ("PUBSUB", kind, format!("{}:*", backend.prefix()));
+    // Redis 6.2 does not know the second.
+    let each = backend
+        .masters()
+        .map(|master| master.try_query::<Vec<String>>(&query));
+    each.flat_map(Result::unwrap_or_default).collect()
+}
