@@ -99,6 +99,11 @@ impl Redis {
         self.0.topology.is_cluster
     }
 
+    /// Whether `other` is a clone of this handle.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// URL-safe text that no other call on any handle gives. It is not a secret.
     pub(crate) fn unique_token(&self) -> String {
         let serial = self.0.tokens_issued.fetch_add(1, Relaxed);
