@@ -36,7 +36,7 @@ impl Claim {
     /// Tries for the lock, or waits for it.
     pub(super) async fn enter(&mut self, action: Action) -> Result<Answer> {
         let (store, ticket) = (Arc::clone(&self.store), Arc::clone(&self.ticket));
-        let request = Box::pin(async move { store.send(action, ticket).await });
+        let request = Box::pin(async move { store.send(action, &ticket).await });
         let answer = self.unanswered.insert(request).await;
         self.note(&answer);
         answer
@@ -62,7 +62,7 @@ impl Claim {
     /// Says whether the ticket still holds the lock.
     pub(super) fn renew(&self) -> impl Future<Output = Result<bool>> + Send + use<> {
         let (store, ticket) = (Arc::clone(&self.store), Arc::clone(&self.ticket));
-        async move { store.send(Action::Renew, ticket).await?.is_held() }
+        async move { store.send(Action::Renew, &ticket).await?.is_held() }
     }
 
     /// Says whether the ticket held the lock until now.
@@ -71,7 +71,7 @@ impl Claim {
             let answer = request.await;
             self.note(&answer);
         }
-        let answer = self.store.send(Action::Leave, Arc::clone(&self.ticket));
+        let answer = self.store.send(Action::Leave, &self.ticket);
         let was_held = answer.await?.is_held()?;
         self.is_in_redis = false;
         Ok(was_held)

@@ -63,13 +63,6 @@ impl Claims {
     }
 }
 
-pub(super) fn busy() -> Error {
-    Error::new(
-        ErrorKind::Busy,
-        "the lock is held by someone else; try again later",
-    )
-}
-
 pub(super) fn too_late() -> Error {
     Error::new(
         ErrorKind::TimedOut,

@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::claim::Claim;
-use super::grant::{Claims, Grant, Term, busy};
+use super::grant::{Claims, Grant, Term};
 use super::replication::Replication;
-use super::script::{Action, Answer, MAX_PLACE_TTL, Place};
+use super::script::{Action, Answer, MAX_PLACE_TTL, Place, busy};
 use super::store::{RETRY_PAUSE, Store};
 use crate::error::{Error, Result};
 

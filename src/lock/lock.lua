@@ -4,6 +4,7 @@
 -- ARGV   1: the start of the wake-up channels' names
 --        2: the longest that a waiter keeps its place without asking again, in ms
 --        3: the most tokens in one line
+--        4: 1 on a Cluster
 --        then for each step: `try`, `wait`, `renew` or `leave`; the token; the lease in ms
 -- Reply  for each step: the fence if the token holds the lock (or did, until it left);
 --        {fence, tokens ahead, ms that the holder has left} if it waits; else a code from below
@@ -12,58 +13,66 @@
 -- line: a sorted set in which `token` scores its fence and `~token` minus its deadline. The lowest
 -- fence holds the lock. So a waiter becomes the holder without a write, until the deadline that
 -- it set itself, and all the waiters of a dead process run out together.
+--
+-- While its slot is being moved, a key that a script has deleted cannot be touched again. So on a
+-- Cluster a lock is a line from the start, and one that has just ended is taken in another call.
 
-local NOT_HELD, NO_MEMORY, UNKNOWN_FORMAT, LINE_FULL = 0, -1, -2, -3
+local NOT_HELD, NO_MEMORY, UNKNOWN_FORMAT, LINE_FULL, SEND_AGAIN = 0, -1, -2, -3, -4
 
+local is_cluster = ARGV[4] == '1'
 local time = redis.call('TIME')
 local now_us = time[1] * 1000000 + time[2]
 local now = math.floor(now_us / 1000)
 local new_fence = string.format(' %d', now_us)
+local out_of_reach = {}
 
-local function parse(value)
-  local token, fence = string.match(value, '^(%S+) (%d+)$')
-  return token, tonumber(fence)
+-- The holder and the next in line, each followed by its fence.
+local function front_of(key)
+  return redis.call('ZRANGEBYSCORE', key, '(0', '+inf', 'WITHSCORES', 'LIMIT', 0, 2)
 end
 
-local function first_in(key)
-  local first = redis.call('ZRANGEBYSCORE', key, '(0', '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-  return first[1], tonumber(first[2])
+local function wake(token, fence)
+  -- If the user may not publish, the waiter finds out when it next asks.
+  local channel = ARGV[1] .. string.match(token, '^[^.]*')
+  redis.pcall('PUBLISH', channel, string.format('%s %d', token, tonumber(fence)))
 end
 
-local function wake_first_in(key)
-  local token, fence = first_in(key)
-  if token then
-    -- If the user may not publish, the waiter finds out when it next asks.
-    local channel = ARGV[1] .. string.match(token, '^[^.]*')
-    redis.pcall('PUBLISH', channel, string.format('%s %d', token, fence))
-  end
-end
-
--- Drops those whose deadline has passed, and gives the holder.
-local function holder_of_line(key)
+-- Drops those whose deadline has passed, and gives the front of what is left.
+local function prune(key)
   local overdue = redis.call('ZRANGEBYSCORE', key, -now, '(0')
+  if #overdue == 0 then
+    return front_of(key)
+  elseif redis.call('ZCARD', key) <= 2 * #overdue then
+    redis.call('DEL', key)
+    out_of_reach[key] = is_cluster or nil
+    return {}
+  end
   for _, member in ipairs(overdue) do
     redis.call('ZREM', key, member, string.sub(member, 2))
   end
-  if #overdue > 0 then
-    wake_first_in(key)
+  local front = front_of(key)
+  if front[1] then
+    wake(front[1], front[2])
   end
-  return first_in(key)
+  return front
 end
 
--- Gives the holder, its fence, and whether the lock is a line. The holder is nil if the lock is
--- free, and false if the key is not a lock.
+-- Gives the holder, its fence, and the front of the line if the lock is one. The holder is nil if
+-- the lock is free, and false if the key is not a lock.
 local function inspect(key)
+  if out_of_reach[key] then
+    return nil
+  end
   -- Unlike GET, this is no error on a line.
   local value = redis.call('MGET', key)[1]
   if value then
-    local token, fence = parse(value)
-    return token or false, fence, false
+    local token, fence = string.match(value, '^(%S+) (%d+)$')
+    return token or false, tonumber(fence)
   end
   local kind = redis.call('TYPE', key).ok
   if kind == 'zset' then
-    local token, fence = holder_of_line(key)
-    return token, fence, true
+    local front = prune(key)
+    return front[1], tonumber(front[2]), front
   elseif kind ~= 'none' then
     return false
   end
@@ -77,19 +86,6 @@ local function prolong(key, token, ms)
   redis.call('ZADD', key, 'LT', -(now + ms), '~' .. token)
 end
 
-local function take_if_free(key, token, lease)
-  local value = token .. new_fence
-  local reply = redis.pcall('SET', key, value, 'NX', 'PX', lease)
-  if reply and reply.err then
-    -- Releases in the same batch must go on. Any other refusal holds for every step: raise it.
-    if string.find(reply.err, 'OOM', 1, true) then
-      return NO_MEMORY
-    end
-    reply = redis.call('SET', key, value, 'NX', 'PX', lease)
-  end
-  return reply and now_us
-end
-
 local function extend(key, token, lease, is_line)
   if is_line then
     prolong(key, token, tonumber(lease))
@@ -98,7 +94,42 @@ local function extend(key, token, lease, is_line)
   end
 end
 
-local function start_line(key, holder, fence)
+-- A full Redis fails one step, so that releases go on. Any other refusal holds for them all.
+local function is_out_of_memory(reply)
+  return type(reply) == 'table' and reply.err and string.find(reply.err, 'OOM', 1, true)
+end
+
+local function take_as_string(key, token, lease)
+  local value = token .. new_fence
+  local reply = redis.pcall('SET', key, value, 'NX', 'PX', lease)
+  if is_out_of_memory(reply) then
+    return NO_MEMORY
+  elseif reply and reply.err then
+    reply = redis.call('SET', key, value, 'NX', 'PX', lease)
+  end
+  return reply and now_us
+end
+
+local function take_as_line(key, token, lease)
+  if out_of_reach[key] then
+    return SEND_AGAIN
+  elseif redis.call('EXISTS', key) == 1 then
+    return false
+  end
+  local reply = redis.pcall('ZADD', key, now_us, token)
+  if is_out_of_memory(reply) then
+    return NO_MEMORY
+  elseif reply ~= 1 then
+    redis.call('ZADD', key, now_us, token)
+  end
+  prolong(key, token, tonumber(lease))
+  return now_us
+end
+
+-- Gives the fence or a code, or false if the key exists.
+local take = is_cluster and take_as_line or take_as_string
+
+local function turn_into_line(key, holder, fence)
   local left = redis.call('PTTL', key) + 1
   redis.call('DEL', key)
   redis.call('ZADD', key, fence, holder, -(now + left), '~' .. holder)
@@ -120,55 +151,55 @@ local function stand_in_line(key, token, lease, holder)
 end
 
 local function enter(key, token, lease, may_wait)
-  local taken = take_if_free(key, token, lease)
+  local taken = take(key, token, lease)
   if taken and taken > 0 then
     return taken
   end
-  local holder, fence, is_line = inspect(key)
+  local holder, fence, line = inspect(key)
   if holder == nil then
-    return take_if_free(key, token, lease)
+    return take(key, token, lease) or UNKNOWN_FORMAT
   elseif not holder then
     return UNKNOWN_FORMAT
   elseif holder == token then
-    extend(key, token, lease, is_line)
+    extend(key, token, lease, line)
     return fence
   elseif not may_wait then
     return NOT_HELD
-  elseif taken == NO_MEMORY and not (is_line and redis.call('ZSCORE', key, token)) then
-    return NO_MEMORY
-  elseif not is_line then
-    start_line(key, holder, fence)
+  elseif not line then
+    turn_into_line(key, holder, fence)
   end
   return stand_in_line(key, token, lease, holder)
 end
 
 local function renew(key, token, lease)
-  local holder, fence, is_line = inspect(key)
+  local holder, fence, line = inspect(key)
   if holder ~= token then
     return NOT_HELD
   end
-  extend(key, token, lease, is_line)
+  extend(key, token, lease, line)
   return fence
 end
 
 local function leave(key, token)
-  local holder, fence, is_line = inspect(key)
-  if is_line then
+  local holder, fence, line = inspect(key)
+  local next_token = line and line[3]
+  if next_token then
     redis.call('ZREM', key, token, '~' .. token)
   end
   if holder ~= token then
     return NOT_HELD
-  elseif is_line then
-    wake_first_in(key)
+  elseif next_token then
+    wake(next_token, line[4])
   else
     redis.call('DEL', key)
+    out_of_reach[key] = is_cluster or nil
   end
   return fence
 end
 
 local replies = {}
 for step, key in ipairs(KEYS) do
-  local action, token, lease = ARGV[3 * step + 1], ARGV[3 * step + 2], ARGV[3 * step + 3]
+  local action, token, lease = ARGV[3 * step + 2], ARGV[3 * step + 3], ARGV[3 * step + 4]
   if action == 'leave' then
     replies[step] = leave(key, token)
   elseif action == 'renew' then

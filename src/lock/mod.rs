@@ -40,3 +40,7 @@ pub use layer::LockLayer;
 pub use locker::Locker;
 pub use owner::LockOwner;
 pub use service::LockService;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/lock.md")]
+struct Manual;

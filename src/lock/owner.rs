@@ -8,10 +8,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::grant::busy;
 use super::guard::LockGuard;
 use super::hold::Hold;
 use super::locker::{FOREVER, Locker};
+use super::script::busy;
 use crate::error::Result;
 
 /// Locked while the owner is taking the lock, so that it never waits in line behind itself.

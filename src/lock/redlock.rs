@@ -9,8 +9,8 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until};
 
 use super::claim::{Claim, shut_down};
-use super::grant::{Claims, Grant, Term, busy};
-use super::script::{Action, Answer};
+use super::grant::{Claims, Grant, Term};
+use super::script::{Action, Answer, busy};
 use super::store::Store;
 use crate::client::{Script, millis};
 use crate::error::{Error, ErrorKind, Result};
@@ -172,4 +172,38 @@ async fn tally<T>(
     };
     let message = format_args!("{failed} of {servers} servers failed, and a lock needs {needed}");
     Err(Error::caused_by(kind, message, cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::ready;
+
+    use futures_util::FutureExt;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        /// `None` is a server that failed.
+        #[test]
+        fn only_a_majority_decides_whether_a_lock_is_held(
+            votes in prop::collection::vec(any::<Option<bool>>(), 3..8),
+        ) {
+            let down = || Error::new(ErrorKind::TimedOut, "down");
+            let answers = votes.iter().map(|vote| ready(vote.ok_or_else(down)));
+            let verdict = is_held_by_majority(answers).now_or_never().unwrap();
+            let count = |vote| votes.iter().filter(|&&other| other == vote).count();
+            match verdict {
+                Ok(true) => prop_assert!(2 * count(Some(true)) > votes.len()),
+                Ok(false) => prop_assert!(2 * count(Some(false)) >= votes.len()),
+                Err(error) => {
+                    prop_assert_eq!(error.kind(), ErrorKind::Unavailable);
+                    prop_assert!(2 * count(Some(true)) <= votes.len() && count(None) > 0);
+                }
+            }
+        }
+    }
 }

@@ -91,7 +91,9 @@ impl Batch for ConfirmedScript {
             return Ok(Vec::new());
         };
         let mut connection = self.connection_for(&first.ticket).await?;
-        let mut answers = self.script.call(&requests, Some(&mut connection)).await?;
+        let replies = self.script.call(&requests, Some(&mut connection)).await?;
+        let answers: Option<Vec<_>> = replies.into_iter().collect();
+        let mut answers = answers.ok_or_else(Error::unexpected_reply)?;
         let (wanted, limit) = (self.replicas, self.limit);
         let confirmed = connection.wait_for_replicas(wanted, limit).await?;
         if confirmed < wanted {

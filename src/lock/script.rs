@@ -68,6 +68,9 @@ pub(super) enum Answer {
     Refused(Error),
 }
 
+/// `None` asks for the request to be sent again, since it could not run in its batch.
+pub(super) type Reply = Option<Answer>;
+
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     /// The fence that the waiter has once it is first.
@@ -85,9 +88,9 @@ impl Answer {
         }
     }
 
-    fn read(reply: Value) -> Result<Self> {
+    fn read(reply: Value) -> Result<Reply> {
         let refused = |kind, message| Self::Refused(Error::new(kind, message));
-        Ok(match reply {
+        let answer = match reply {
             Value::Int(fence @ 1..) => Self::Held {
                 fence: fence.unsigned_abs(),
             },
@@ -98,6 +101,7 @@ impl Answer {
                 "the lock's key holds something that this release cannot read",
             ),
             Value::Int(-3) => refused(ErrorKind::Full, "too many already wait for this lock"),
+            Value::Int(-4) => return Ok(None),
             place => {
                 let (fence, ahead, left) =
                     redis::from_redis_value(place).map_err(|_| Error::unexpected_reply())?;
@@ -107,8 +111,16 @@ impl Answer {
                     holder_has_left: Duration::from_millis(left),
                 })
             }
-        })
+        };
+        Ok(Some(answer))
     }
+}
+
+pub(super) fn busy() -> Error {
+    Error::new(
+        ErrorKind::Busy,
+        "the lock is held by someone else; try again later",
+    )
 }
 
 #[derive(Clone)]
@@ -122,11 +134,12 @@ impl LockScript {
         &self,
         requests: &[Request],
         connection: Option<&mut Dedicated>,
-    ) -> Result<Vec<Answer>> {
+    ) -> Result<Vec<Reply>> {
         let steps: Vec<_> = requests.iter().flat_map(Request::steps).collect();
         let keys: Vec<_> = steps.iter().map(|(_, ticket)| &ticket.key).collect();
         let mut call = self.redis.script(&LOCK, keys).arg(&self.channel_prefix);
         call = call.arg(millis(MAX_PLACE_TTL)).arg(MAX_LINE);
+        call = call.arg(u8::from(self.redis.is_cluster()));
         for (action, ticket) in steps {
             call = call.arg(action.as_str()).arg(&ticket.token);
             call = call.arg(millis(ticket.lease));
@@ -146,11 +159,11 @@ impl LockScript {
 
 impl Batch for LockScript {
     type Request = Request;
-    type Reply = Answer;
+    type Reply = Reply;
 
     const MAX_SIZE: usize = 128;
 
-    async fn run(&self, requests: Vec<Request>) -> Result<Vec<Answer>> {
+    async fn run(&self, requests: Vec<Request>) -> Result<Vec<Reply>> {
         let mut call = pin!(self.call(&requests, None));
         let mut has_waited = false;
         let answers = poll_fn(|cx| {
@@ -161,7 +174,9 @@ impl Batch for LockScript {
         match answers.await {
             // An open breaker sent nothing, so an outage piles up nothing to undo.
             Err(error) if !has_waited => {
-                let refused = requests.iter().map(|_| Answer::Refused(error.clone()));
+                let refused = requests
+                    .iter()
+                    .map(|_| Some(Answer::Refused(error.clone())));
                 Ok(refused.collect())
             }
             answers => answers,

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-use super::script::{Action, Answer, LockScript, Request, Ticket};
+use super::script::{Action, Answer, LockScript, Reply, Request, Ticket, busy};
 use super::wakeups::Wakeups;
 use crate::client::{Batcher, KeyName, Keyspace, Redis};
 use crate::error::Result;
@@ -18,6 +18,7 @@ use crate::error::Result;
 /// Beyond this many, a release that failed is left to its lease.
 const MAX_RETRYING: usize = 4096;
 const MAX_ABANDONED_PER_LOCK: usize = 32;
+const MAX_SENDS: usize = 16;
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) type PendingAnswer = BoxFuture<'static, Result<Answer>>;
@@ -71,12 +72,22 @@ impl Store {
         })
     }
 
+    pub(super) async fn send(&self, action: Action, ticket: &Arc<Ticket>) -> Result<Answer> {
+        for _ in 0..MAX_SENDS {
+            if let Some(answer) = self.submit(action, Arc::clone(ticket)).await? {
+                return Ok(answer);
+            }
+        }
+        // Each time, someone else had just had the lock.
+        Ok(Answer::Refused(busy()))
+    }
+
     /// The `Send` bound spares the compiler a proof that is deeper than its recursion limit.
-    pub(super) fn send(
+    fn submit(
         &self,
         action: Action,
         ticket: Arc<Ticket>,
-    ) -> impl Future<Output = Result<Answer>> + Send {
+    ) -> impl Future<Output = Result<Reply>> + Send {
         let abandoned = match action {
             Action::Try | Action::Wait => self.abandoned.lock().get(&ticket.key).cloned(),
             Action::Renew | Action::Leave => None,
@@ -142,7 +153,7 @@ impl Store {
 
     /// False if another try may do better.
     async fn try_to_remove(&self, ticket: &Arc<Ticket>) -> bool {
-        let answer = self.send(Action::Leave, Arc::clone(ticket)).await;
+        let answer = self.send(Action::Leave, ticket).await;
         let left = answer.and_then(|answer| answer.is_held());
         !left.is_err_and(|error| error.is_outage())
     }

@@ -1,5 +1,55 @@
-//! `lock` under faults.
+//! Locks under faults: never two holders, fences that only grow, and nothing left behind.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use redis_layers::lock::{HeldLock, Locker};
 
 use super::Storm;
+use crate::support::eventually;
 
-pub(super) async fn workload(_storm: Storm) {}
+const LEASE: Duration = Duration::from_secs(3);
+const WAIT: Duration = Duration::from_secs(1);
+
+/// On a Cluster, each is on another master.
+const KEYS: [&str; 3] = ["a", "b", "c"];
+
+pub(super) async fn workload(storm: Storm) {
+    let locker = async || Locker::new(&storm.connect().await, "storm").lease(LEASE);
+    let lockers = [locker().await, locker().await];
+    join_all(KEYS.map(|key| contend(&storm, &lockers, key))).await;
+
+    for key in KEYS {
+        eventually("the lock can be had", async || {
+            lockers[0].run(key, WAIT, async |_| ()).await.is_ok()
+        })
+        .await;
+    }
+    eventually("no lock is left", async || {
+        let keys = storm.backend.keys();
+        !keys.iter().any(|key| key.contains(":lock1:storm:"))
+    })
+    .await;
+}
+
+async fn contend(storm: &Storm, lockers: &[Locker], key: &str) {
+    let last_holder = RefCell::new(None::<HeldLock>);
+    let work = async |held: HeldLock| {
+        if let Some(last) = last_holder.replace(Some(held.clone())) {
+            let is_in_turn = last.is_lost() && last.fence() < held.fence();
+            assert!(is_in_turn || storm.may_lose_writes(), "{last:?}, {held:?}");
+            assert_ne!(last.fence(), held.fence());
+        }
+        tokio::time::sleep(Duration::from_millis(15)).await;
+    };
+    let contender = async |locker: &Locker| {
+        for wait in [WAIT, WAIT, Duration::ZERO].into_iter().cycle() {
+            if storm.is_over() {
+                break;
+            }
+            let _ = storm.attempt(locker.run(key, wait, work)).await;
+        }
+    };
+    join_all(lockers.iter().map(contender)).await;
+}

@@ -1,1 +1,59 @@
-//! Tests of `lock`.
+//! Locks, with and without HTTP.
+
+mod faults;
+mod grpc;
+mod layer;
+mod line;
+mod locker;
+mod owner;
+mod processes;
+mod redlock;
+mod replicas;
+mod streams;
+
+use std::time::Duration;
+
+use redis_layers::lock::{LockGuard, Locker};
+use redis_layers::{ErrorKind, Result};
+use tokio::task::JoinHandle;
+
+use crate::support::{Admin, Backend, PATIENCE, eventually};
+
+const NAME: &str = "jobs";
+
+/// Longer than any test waits, so a lock that comes free was released.
+const LONG_LEASE: Duration = Duration::from_secs(300);
+
+/// Short enough to outlive in a test, and long enough to renew on a busy machine.
+const SHORT_LEASE: Duration = Duration::from_millis(1500);
+
+/// A locker on a handle of its own.
+async fn replica(backend: &Backend) -> Locker {
+    Locker::new(&backend.connect().await, NAME).lease(LONG_LEASE)
+}
+
+fn redis_key(backend: &Backend, key: &str) -> String {
+    format!("{}:lock1:{NAME}:{{{key}}}", backend.prefix())
+}
+
+#[track_caller]
+fn kind<T>(result: Result<T>) -> ErrorKind {
+    result.err().expect("an error").kind()
+}
+
+async fn until_no_keys(backend: &Backend) {
+    eventually("no key is left", async || backend.keys().is_empty()).await;
+}
+
+async fn until_waiting(backend: &Backend, key: &str, waiters: usize) {
+    let count = ("ZCOUNT", redis_key(backend, key), "(0", "+inf");
+    eventually("the waiters are in line", async || {
+        backend.try_query(&count).ok() == Some(waiters + 1)
+    })
+    .await;
+}
+
+fn spawn_waiter(locker: &Locker, key: &'static str) -> JoinHandle<Result<LockGuard>> {
+    let locker = locker.clone();
+    tokio::spawn(async move { locker.lock(key, PATIENCE).await })
+}

@@ -1,0 +1,240 @@
+//! One lock through one fault.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use redis_layers::ErrorKind;
+use tokio::time::sleep;
+
+use super::line::until_the_waiter_has_just_asked;
+use super::*;
+use crate::support::{FaultProxy, Link, TestCluster, soon};
+
+/// A locker behind a proxy, with the script loaded so that the next reply is that of a lock.
+async fn behind_proxy(backend: &Backend) -> (FaultProxy, Locker) {
+    let proxy = FaultProxy::to(backend).await;
+    let locker = replica(proxy.backend()).await;
+    let warm_up = locker.run("warm", PATIENCE, async |_| ());
+    warm_up.await.unwrap();
+    (proxy, locker)
+}
+
+async fn until_locked(backend: &Backend) {
+    eventually("Redis grants the lock", async || !backend.keys().is_empty()).await;
+}
+
+#[tokio::test]
+async fn l2_cancelling_in_the_middle_of_acquiring_frees_the_lock() {
+    let backend = Backend::private().patient();
+    let (proxy, locker) = behind_proxy(&backend).await;
+    proxy.set(Link::HoldingReplies);
+    let acquiring = spawn_waiter(&locker, "a");
+    until_locked(&backend).await;
+    acquiring.abort();
+    assert!(acquiring.await.is_err());
+    proxy.set(Link::Healthy);
+    until_no_keys(&backend).await;
+}
+
+#[tokio::test]
+async fn l2_a_request_that_runs_after_its_timeout_is_undone() {
+    let backend = Backend::private();
+    let locker = replica(&backend).await;
+    eventually("the script is loaded", async || {
+        locker.run("warm", PATIENCE, async |_| ()).await.is_ok()
+    })
+    .await;
+    let granted_before = backend.calls("set");
+    backend.server().freeze();
+    assert!(locker.try_lock("a").await.unwrap_err().is_outage());
+    backend.server().thaw();
+    eventually("the stale request runs", async || {
+        backend.calls("set") > granted_before
+    })
+    .await;
+    until_no_keys(&backend).await;
+}
+
+#[tokio::test]
+async fn l3_a_lock_and_its_waiter_survive_an_outage_shorter_than_the_lease() {
+    let lease = Duration::from_secs(3);
+    let backend = Backend::private().patient();
+    let (proxy, locker) = behind_proxy(&backend).await;
+    let locker = locker.lease(lease);
+    let guard = locker.try_lock("a").await.unwrap();
+    // The first renewal falls into the outage. The waiter comes late, so that its place lasts.
+    sleep(lease / 5).await;
+    let waiter = spawn_waiter(&locker, "a");
+    until_waiting(&backend, "a", 1).await;
+    proxy.set(Link::Cut);
+    sleep(lease / 4).await;
+    proxy.set(Link::Healthy);
+    sleep(lease * 2 / 3).await;
+    assert!(!guard.is_lost());
+    guard.release().await.unwrap();
+    waiter.await.unwrap().unwrap().release().await.unwrap();
+}
+
+#[tokio::test]
+async fn l4_the_holder_is_told_before_anyone_else_gets_the_lock() {
+    let backend = Backend::private().patient();
+    let (proxy, locker) = behind_proxy(&backend).await;
+    let guard = locker.lease(SHORT_LEASE * 2).try_lock("a").await.unwrap();
+    proxy.set(Link::HalfOpen);
+    let other = replica(&backend).await;
+    tokio::select! {
+        biased;
+        () = guard.lost() => assert!(guard.is_lost()),
+        second = other.lock("a", PATIENCE) => panic!("not told before {second:?}"),
+    }
+    assert!(other.lock("a", PATIENCE).await.unwrap().fence() > guard.fence());
+}
+
+#[tokio::test]
+async fn l4_a_holder_that_blocked_its_runtime_sees_the_loss_at_once() {
+    let locker = replica(&Backend::shared()).await.lease(SHORT_LEASE);
+    let blocking = locker.run("a", PATIENCE, async |held| {
+        std::thread::sleep(SHORT_LEASE - SHORT_LEASE / 10);
+        assert!(held.is_lost());
+    });
+    assert_eq!(kind(blocking.await), ErrorKind::Lost);
+}
+
+#[tokio::test]
+async fn l5_a_retry_after_a_lost_reply_does_not_meet_its_own_lock() {
+    let backend = Backend::private().patient();
+    let (proxy, locker) = behind_proxy(&backend).await;
+    proxy.set(Link::LosingOneReply);
+    assert!(locker.try_lock("a").await.unwrap_err().is_outage());
+    let guard = locker.try_lock("a").await.unwrap();
+
+    proxy.set(Link::LosingOneReply);
+    let released = guard.release().await;
+    assert!(released.is_ok() || released.is_err_and(|error| error.is_outage()));
+    proxy.set(Link::Healthy);
+    eventually("the retry is answered", async || {
+        let retry = locker.try_lock("a").await;
+        assert!(retry.as_ref().err().is_none_or(|error| error.is_outage()));
+        retry.is_ok()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn l5_a_grant_that_arrives_after_its_lease_gives_no_guard() {
+    let backend = Backend::private().patient();
+    let (proxy, locker) = behind_proxy(&backend).await;
+    proxy.set(Link::HoldingReplies);
+    let acquiring = spawn_waiter(&locker.lease(SHORT_LEASE), "a");
+    until_locked(&backend).await;
+    until_no_keys(&backend).await;
+    proxy.set(Link::Healthy);
+    assert_eq!(kind(acquiring.await.unwrap()), ErrorKind::TimedOut);
+}
+
+#[tokio::test]
+async fn l5_a_hand_over_that_arrives_late_gives_no_guard() {
+    let backend = Backend::private().patient();
+    let (proxy, slow) = behind_proxy(&backend).await;
+    let direct = replica(&backend).await;
+    let holder = direct.try_lock("a").await.unwrap();
+    let late = spawn_waiter(&slow, "a");
+    until_waiting(&backend, "a", 1).await;
+    until_the_waiter_has_just_asked(&backend).await;
+    proxy.set(Link::HoldingReplies);
+    holder.release().await.unwrap();
+    let overtaker = direct.lock("a", PATIENCE).await.unwrap();
+
+    proxy.set(Link::Healthy);
+    until_waiting(&backend, "a", 1).await;
+    assert!(!late.is_finished());
+    let fence = overtaker.fence();
+    overtaker.release().await.unwrap();
+    assert!(late.await.unwrap().unwrap().fence() > fence);
+}
+
+#[tokio::test]
+async fn l6_busy_unavailable_and_lost_are_told_apart() {
+    let backend = Backend::private().patient();
+    let locker = replica(&backend).await;
+    let (kept, released) = (locker.try_lock("a").await, locker.try_lock("b").await);
+    assert_eq!(kind(locker.try_lock("a").await), ErrorKind::Busy);
+    let waiter = spawn_waiter(&locker, "a");
+    until_waiting(&backend, "a", 1).await;
+
+    backend.server().kill();
+    let refused = locker.lock("a", LONG_LEASE).await;
+    assert_eq!(kind(refused), ErrorKind::Unavailable);
+    assert_eq!(kind(waiter.await.unwrap()), ErrorKind::Unavailable);
+    let release = released.unwrap().release().await;
+    assert_eq!(kind(release), ErrorKind::Unavailable);
+
+    backend.server().restart().unwrap();
+    eventually("Redis is back", async || locker.try_lock("c").await.is_ok()).await;
+    let kept = kept.unwrap();
+    assert!(locker.try_lock("a").await.unwrap().fence() > kept.fence());
+    assert_eq!(kind(kept.release().await), ErrorKind::Lost);
+}
+
+#[tokio::test]
+async fn a_release_that_failed_is_tried_again() {
+    let backend = Backend::private().patient();
+    let (proxy, locker) = behind_proxy(&backend).await;
+    let cut_off = locker.run("a", PATIENCE, async |_| {
+        proxy.set(Link::Cut);
+        eventually("the link is down", async || {
+            kind(locker.try_lock("a").await) == ErrorKind::Unavailable
+        })
+        .await;
+    });
+    cut_off.await.unwrap();
+    assert_eq!(backend.keys().len(), 1);
+    proxy.set(Link::Healthy);
+    until_no_keys(&backend).await;
+}
+
+#[tokio::test]
+async fn a_full_redis_grants_nothing_new_but_renews_hands_over_and_releases() {
+    let backend = Backend::private().patient();
+    let locker = replica(&backend).await.lease(SHORT_LEASE);
+    let holder = locker.try_lock("a").await.unwrap();
+    let waiter = spawn_waiter(&locker, "a");
+    until_waiting(&backend, "a", 1).await;
+    backend.run(("CONFIG", "SET", "maxmemory", 1));
+    for refused in join_all(["b", "c", "d"].map(|key| locker.lock(key, PATIENCE))).await {
+        assert_eq!(kind(refused), ErrorKind::Unavailable);
+    }
+    sleep(SHORT_LEASE).await;
+    holder.release().await.unwrap();
+    let next = soon("the waiter", waiter).await.unwrap().unwrap();
+    next.release().await.unwrap();
+    assert!(backend.keys().is_empty());
+}
+
+#[tokio::test]
+async fn a_lock_works_while_its_slot_is_half_moved() {
+    let cluster = TestCluster::start();
+    let backend = cluster.backend().patient();
+    let locker = replica(&backend).await;
+    let holder = locker.try_lock("a").await.unwrap();
+    let slot = cluster.slot_of(&redis_key(&backend, "a"));
+    let from = TestCluster::first_owner(slot);
+    let (source, target) = (cluster.node(from), cluster.node((from + 1) % 3));
+    let [source_id, target_id] =
+        [source, target].map(|node| node.query::<String>(("CLUSTER", "MYID")));
+    target.run(("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id));
+    source.run(("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id));
+
+    let waiter = spawn_waiter(&locker, "a");
+    eventually("the waiter is in line", async || {
+        source.try_query(("ZCARD", redis_key(&backend, "a"))).ok() == Some(4)
+    })
+    .await;
+    holder.release().await.unwrap();
+    // The next attempt ends the lock on the source, and must take it on the target.
+    drop(waiter.await.unwrap().unwrap());
+    let moved = locker.try_lock("a").await.unwrap();
+    assert_eq!(target.query::<u8>("DBSIZE"), 1);
+    assert_eq!(kind(locker.try_lock("a").await), ErrorKind::Busy);
+    moved.release().await.unwrap();
+}
