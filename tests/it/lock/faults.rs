@@ -133,24 +133,28 @@ async fn l5_a_grant_that_arrives_after_its_lease_gives_no_guard() {
 }
 
 #[tokio::test]
-async fn l5_a_hand_over_that_arrives_late_gives_no_guard() {
+async fn l5_a_hand_over_that_is_noticed_late_gives_no_guard() {
     let backend = Backend::private().patient();
-    let (proxy, slow) = behind_proxy(&backend).await;
-    let direct = replica(&backend).await;
-    let holder = direct.try_lock("a").await.unwrap();
-    let late = spawn_waiter(&slow, "a");
-    until_waiting(&backend, "a", 1).await;
-    until_the_waiter_has_just_asked(&backend).await;
-    proxy.set(Link::HoldingReplies);
+    let (slow, other) = (replica(&backend).await, replica(&backend).await);
+    let holder = other.try_lock("a").await.unwrap();
+    let mut late = Box::pin(slow.lock("a", PATIENCE));
+    let rests = async {
+        until_the_waiter_has_just_asked(&backend).await;
+        sleep(Duration::from_millis(100)).await;
+    };
+    tokio::select! {
+        guard = &mut late => panic!("{guard:?} while the lock is held"),
+        () = rests => {}
+    }
+    // The waiter is not polled while its wake-up arrives and its place runs out.
     holder.release().await.unwrap();
-    let overtaker = direct.lock("a", PATIENCE).await.unwrap();
-
-    proxy.set(Link::Healthy);
-    until_waiting(&backend, "a", 1).await;
-    assert!(!late.is_finished());
+    let overtaker = other.lock("a", PATIENCE).await.unwrap();
     let fence = overtaker.fence();
-    overtaker.release().await.unwrap();
-    assert!(late.await.unwrap().unwrap().fence() > fence);
+    let (guard, ()) = tokio::join!(late, async {
+        until_waiting(&backend, "a", 1).await;
+        overtaker.release().await.unwrap();
+    });
+    assert!(guard.unwrap().fence() > fence);
 }
 
 #[tokio::test]
