@@ -1,1 +1,49 @@
-//! The `http_cache` pattern.
+//! A shared HTTP cache in Redis, by RFC 9111.
+//!
+//! [`CacheLayer`] stores the responses to `GET` and calls the handler once for a missing one,
+//! however many replicas ask. What sets a cookie, is `private` or used the session is never stored.
+//! Requests with `Authorization` or `Cookie` share only what says `Cache-Control: public`.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use axum::{Extension, Router, routing::get};
+//! use redis_layers::Redis;
+//! use redis_layers::http_cache::{CacheLayer, CacheTags};
+//!
+//! # async fn run(redis: Redis) -> redis_layers::Result<()> {
+//! let cache = CacheLayer::new(&redis, "products", Duration::from_secs(30));
+//! let product = async || (Extension(CacheTags::new(["catalog"])), "a product");
+//! let app: Router = Router::new().route("/products/{id}", get(product).route_layer(cache.clone()));
+//!
+//! // From any handler, on any replica:
+//! cache.handle().invalidate_url("/products/7").await?;
+//! cache.handle().invalidate_tag("catalog").await?;
+//! # Ok(()) }
+//! ```
+
+mod engine;
+mod entry;
+mod filling;
+mod forward;
+mod grpc;
+mod handle;
+mod layer;
+mod lookup;
+mod plan;
+mod policy;
+mod recording;
+mod reply;
+mod report;
+mod service;
+mod settings;
+mod write;
+
+pub use grpc::{GrpcCacheLayer, GrpcCacheService};
+pub use handle::{CacheTags, ResponseCache};
+pub use layer::CacheLayer;
+pub use service::CacheService;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/http-cache.md")]
+struct Manual;

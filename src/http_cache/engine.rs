@@ -1,0 +1,160 @@
+//! The way of a cacheable request: the local tier, Redis, and then the inner service.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, Request, Response, StatusCode};
+use http_body::Body;
+use tower_service::Service;
+
+use super::entry::{Hit, Stored};
+use super::forward::Exchange;
+use super::handle::ResponseCache;
+use super::lookup::Lookup;
+use super::plan::Plan;
+use super::policy::reuse::Reuse;
+use super::reply::empty;
+use super::report::{Outcome, Reporter};
+use super::settings::Settings;
+use crate::cache::store::{Entry, Found, Store};
+use crate::error::{BoxError, Error, Result};
+use crate::middleware::{Protocol, ResponseBody};
+
+/// An inner service that takes request bodies `B` and gives response bodies `R`.
+pub(super) trait Origin<B, R>:
+    Service<Request<B>, Response = Response<R>, Future: Send, Error: Send> + Send + 'static
+{
+}
+
+impl<S, B, R> Origin<B, R> for S where
+    S: Service<Request<B>, Response = Response<R>, Future: Send, Error: Send> + Send + 'static
+{
+}
+
+/// A response body that can be stored.
+pub(super) trait Content:
+    Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static
+{
+}
+
+impl<R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> Content for R {}
+
+pub(super) struct Engine {
+    pub(super) settings: Settings,
+    pub(super) store: Store<Stored>,
+    pub(super) reporter: Reporter,
+}
+
+impl Engine {
+    pub(super) fn new(settings: &Settings) -> Result<Arc<Self>> {
+        settings.check()?;
+        let name = &settings.options.name;
+        Ok(Arc::new(Self {
+            store: Store::new(
+                &settings.redis,
+                "http1",
+                name,
+                &settings.store,
+                Stored::decode,
+            ),
+            reporter: Reporter::new(name),
+            settings: settings.clone(),
+        }))
+    }
+
+    pub(super) fn local_hit<R>(
+        &self,
+        lookup: &Lookup,
+        request: &HeaderMap,
+    ) -> Option<Response<ResponseBody<R>>> {
+        let entry = self.store.local(lookup.query(&lookup.selector(request)))?;
+        self.fresh_hit(lookup, request, &entry, Outcome::LocalHit)
+    }
+
+    pub(super) async fn serve<S: Origin<B, R>, B: Send + 'static, R: Content>(
+        self: Arc<Self>,
+        inner: S,
+        lookup: Lookup,
+        request: Parts,
+        body: B,
+    ) -> Result<Response<ResponseBody<R>>, S::Error> {
+        let headers = &request.headers;
+        let found = self
+            .store
+            .get(lookup.query(&lookup.selector(headers)))
+            .await;
+        if let Ok(Found {
+            entry: Some(entry), ..
+        }) = &found
+            && let Some(response) = self.fresh_hit(&lookup, headers, entry, Outcome::Hit)
+        {
+            return Ok(response);
+        }
+        let exchange = Exchange {
+            engine: self,
+            inner,
+            lookup,
+            request,
+            body,
+        };
+        // Boxed, so that the future of a hit stays small.
+        Box::pin(Self::serve_miss(exchange, found)).await
+    }
+
+    async fn serve_miss<S: Origin<B, R>, B: Send + 'static, R: Content>(
+        exchange: Exchange<S, B>,
+        found: Result<Found<Stored>>,
+    ) -> Result<Response<ResponseBody<R>>, S::Error> {
+        let engine = Arc::clone(&exchange.engine);
+        let (lookup, headers) = (&exchange.lookup, &exchange.request.headers);
+        let plan = match found {
+            Ok(found) => engine.plan(lookup, headers, found).await,
+            Err(error) => Err(error),
+        };
+        let (response, outcome) = match plan {
+            Ok(Plan::Reply(hit, outcome)) => (lookup.reply_with(headers, &hit), outcome),
+            Ok(Plan::ReplyAndRefresh(hit)) => {
+                let response = lookup.reply_with(headers, &hit);
+                engine.settings.redis.spawn(exchange.refresh(hit));
+                (response, Outcome::StaleHit)
+            }
+            Ok(Plan::NotCached) => (empty(StatusCode::GATEWAY_TIMEOUT), Outcome::OnlyIfCached),
+            Ok(Plan::Forward(forwarding)) => exchange.forward(*forwarding).await?,
+            Err(error) => match engine.tolerate(headers, error) {
+                Some(refusal) => (refusal, Outcome::RedisFailed),
+                None => (exchange.pass().await?, Outcome::RedisFailed),
+            },
+        };
+        Ok(engine.reporter.report(response, outcome))
+    }
+
+    /// Applies `on_failure`: the refusal, if the request is not let through.
+    fn tolerate<R>(&self, request: &HeaderMap, error: Error) -> Option<Response<ResponseBody<R>>> {
+        let options = &self.settings.options;
+        let rejection = options.tolerate(error).err()?;
+        Some(options.reject(&Protocol::of(request), rejection))
+    }
+
+    /// The request for the inner service.
+    pub(super) fn hand_over<B>(self: &Arc<Self>, mut request: Parts, body: B) -> Request<B> {
+        let handle = ResponseCache::new(Ok(Arc::clone(self)));
+        request.extensions.insert(handle);
+        Request::from_parts(request, body)
+    }
+
+    fn fresh_hit<R>(
+        &self,
+        lookup: &Lookup,
+        request: &HeaderMap,
+        entry: &Entry<Stored>,
+        outcome: Outcome,
+    ) -> Option<Response<ResponseBody<R>>> {
+        let hit = Hit::of(entry)?;
+        let is_fresh = hit.cached.terms.reuse(hit.age, lookup.wishes()) == Reuse::Fresh;
+        is_fresh.then(|| {
+            self.reporter
+                .report(lookup.reply_with(request, &hit), outcome)
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! What the cache keeps, and its stored form.
+//!
+//! ```text
+//! pass     = 0
+//! response = 1  audience  must-revalidate  initial-age  lifetime  stale-while-revalidate
+//!            stale-if-error  count { length tag }  stored-response
+//! ```
+//!
+//! Numbers are unsigned LEB128, and periods are in milliseconds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+
+use super::policy::storage::{Credentials, Terms};
+use super::policy::variant::{self, Audience};
+use crate::cache::store::Entry;
+use crate::middleware::stored_response::{
+    StoredResponse, put_number, put_piece, take_number, take_piece,
+};
+
+const PASS: u64 = 0;
+const RESPONSE: u64 = 1;
+
+pub(super) enum Stored {
+    /// The last response could not be stored, so requests need not wait for each other.
+    Pass,
+    Response(Arc<Cached>),
+}
+
+#[derive(Clone)]
+pub(super) struct Cached {
+    pub(super) response: StoredResponse,
+    pub(super) terms: Terms,
+    /// Kept so that a 304, which need not repeat them, stores them again.
+    pub(super) tags: Vec<String>,
+}
+
+/// A stored response and its current age.
+pub(super) struct Hit {
+    pub(super) cached: Arc<Cached>,
+    pub(super) age: Duration,
+}
+
+impl Hit {
+    pub(super) fn of(entry: &Entry<Stored>) -> Option<Self> {
+        let Stored::Response(cached) = &*entry.value else {
+            return None;
+        };
+        Some(Self {
+            cached: Arc::clone(cached),
+            age: cached.terms.initial_age.saturating_add(entry.age()),
+        })
+    }
+}
+
+impl Stored {
+    pub(super) fn encode(&self) -> Bytes {
+        let mut out = Vec::new();
+        match self {
+            Self::Pass => put_number(&mut out, PASS),
+            Self::Response(cached) => cached.encode(&mut out),
+        }
+        out.into()
+    }
+
+    /// `None`, which is a miss, for damage and for what a later release wrote.
+    pub(super) fn decode(mut bytes: Bytes) -> Option<Self> {
+        match take_number(&mut bytes)? {
+            PASS => Some(Self::Pass),
+            RESPONSE => Cached::decode(bytes).map(Arc::new).map(Self::Response),
+            _ => None,
+        }
+    }
+}
+
+impl Cached {
+    /// Its variant's label, given a request that it answers.
+    pub(super) fn label(&self, request: &HeaderMap) -> Vec<u8> {
+        let names = variant::names_in(&self.response.headers).unwrap_or_default();
+        variant::label(Audience::UpTo(self.terms.audience), &names, request)
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        let terms = &self.terms;
+        let audience = match terms.audience {
+            Credentials::None => 0,
+            Credentials::Authorization => 1,
+            Credentials::Cookie => 2,
+        };
+        let periods = [
+            terms.initial_age,
+            terms.lifetime,
+            terms.stale_while_revalidate,
+            terms.stale_if_error,
+        ];
+        let periods = periods.map(|period| period.as_millis().try_into().unwrap_or(u64::MAX));
+        let flags = [RESPONSE, audience, terms.must_revalidate.into()];
+        for number in flags.into_iter().chain(periods) {
+            put_number(out, number);
+        }
+        put_number(out, self.tags.len() as u64);
+        for tag in &self.tags {
+            put_piece(out, tag.as_bytes());
+        }
+        self.response.encode(out);
+    }
+
+    fn decode(mut bytes: Bytes) -> Option<Self> {
+        let period = |bytes: &mut Bytes| take_number(bytes).map(Duration::from_millis);
+        let terms = Terms {
+            audience: match take_number(&mut bytes)? {
+                0 => Credentials::None,
+                1 => Credentials::Authorization,
+                2 => Credentials::Cookie,
+                _ => return None,
+            },
+            must_revalidate: take_number(&mut bytes)? != 0,
+            initial_age: period(&mut bytes)?,
+            lifetime: period(&mut bytes)?,
+            stale_while_revalidate: period(&mut bytes)?,
+            stale_if_error: period(&mut bytes)?,
+        };
+        let tags = (0..take_number(&mut bytes)?)
+            .map(|_| String::from_utf8(take_piece(&mut bytes)?.to_vec()).ok());
+        Some(Self {
+            terms,
+            tags: tags.collect::<Option<_>>()?,
+            response: StoredResponse::decode(bytes).ok()?,
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! Calls the inner service, and deals with what it answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONTENT_LENGTH, RANGE};
+use http::request::Parts;
+use http::{Response, StatusCode, response};
+use tokio::time::{Instant, timeout};
+
+use super::engine::{Content, Engine, Origin};
+use super::entry::Hit;
+use super::filling::Filling;
+use super::grpc::tells_of_failure;
+use super::lookup::Lookup;
+use super::plan::{Forwarding, flight};
+use super::policy::conditional::{confirms, freshen, is_unmodified, set_validators};
+use super::policy::fields::{first, number};
+use super::recording::Recording;
+use super::reply::not_modified;
+use super::report::{Outcome, Reason};
+use crate::middleware::ResponseBody;
+use crate::middleware::stored_response::StoredResponse;
+
+/// How long a handler, and then its body, may take when no client is there to give up on them.
+const UNATTENDED_LIMIT: Duration = Duration::from_secs(60);
+
+type Answer<R> = (Response<ResponseBody<R>>, Outcome);
+
+/// A request, and the service that was polled ready for it.
+pub(super) struct Exchange<S, B> {
+    pub(super) engine: Arc<Engine>,
+    pub(super) inner: S,
+    pub(super) lookup: Lookup,
+    pub(super) request: Parts,
+    pub(super) body: B,
+}
+
+impl<S, B> Exchange<S, B> {
+    pub(super) async fn pass<R>(mut self) -> Result<Response<ResponseBody<R>>, S::Error>
+    where
+        S: Origin<B, R>,
+    {
+        let request = self.engine.hand_over(self.request, self.body);
+        Ok(self.inner.call(request).await?.map(ResponseBody::inner))
+    }
+
+    pub(super) async fn forward<R: Content>(
+        self,
+        forwarding: Forwarding,
+    ) -> Result<Answer<R>, S::Error>
+    where
+        S: Origin<B, R>,
+    {
+        self.call(forwarding, true).await
+    }
+
+    /// Replaces a stale response, which the client was given, unless someone else is doing so.
+    pub(super) async fn refresh<R: Content>(mut self, stale: Hit)
+    where
+        S: Origin<B, R>,
+    {
+        self.request.headers.remove(RANGE);
+        self.lookup.has_range = false;
+        let (lookup, headers) = (&self.lookup, &self.request.headers);
+        let flight = flight(lookup, headers, Some(&stale), None);
+        let store = &self.engine.store;
+        let Some(fill) = store
+            .try_fill(lookup.query(&lookup.selector(headers)), &flight)
+            .await
+        else {
+            return;
+        };
+        let forwarding = Forwarding {
+            reason: Reason::Stale,
+            fill: Some(fill),
+            stale: Some(stale),
+            pass_due: None,
+            found_at: Instant::now(),
+        };
+        let _ = timeout(UNATTENDED_LIMIT, self.call(forwarding, false)).await;
+    }
+
+    async fn call<R: Content>(
+        mut self,
+        mut forwarding: Forwarding,
+        has_client: bool,
+    ) -> Result<Answer<R>, S::Error>
+    where
+        S: Origin<B, R>,
+    {
+        let (engine, lookup, reason) = (self.engine, Arc::new(self.lookup), forwarding.reason);
+        let asked = Arc::new(self.request.headers.clone());
+        let filling = Filling::new(&engine, &lookup, &asked, &mut forwarding, &mut self.request);
+        // The cache needs a whole response or a 304 of its own, and answers the client's conditions.
+        let validates = filling.is_some() && forwarding.pass_due.is_none();
+        if validates {
+            let stale = forwarding.stale.as_ref();
+            let stored = stale.map(|hit| &hit.cached.response.headers);
+            set_validators(&mut self.request.headers, stored);
+        }
+
+        let result = self
+            .inner
+            .call(engine.hand_over(self.request, self.body))
+            .await;
+        if result.as_ref().ok().is_none_or(is_failure)
+            && let Some(hit) = forwarding.cover_for_error(&lookup)
+        {
+            filling.into_iter().for_each(Filling::fail);
+            return Ok((
+                lookup.reply_with(&asked, &hit),
+                Outcome::StaleOnError(reason),
+            ));
+        }
+        let ((head, body), filling) = match (result, filling) {
+            (Ok(response), Some(filling)) => (response.into_parts(), filling),
+            (result, filling) => {
+                filling.into_iter().for_each(Filling::fail);
+                return Ok((result?.map(ResponseBody::inner), Outcome::Forwarded(reason)));
+            }
+        };
+        if head.status == StatusCode::NOT_MODIFIED
+            && let Some(stale) = forwarding.stale
+        {
+            let response = renew(filling, stale, &head).await;
+            return Ok((lookup.reply(&asked, response), Outcome::Revalidated(reason)));
+        }
+
+        let is_known =
+            validates && lookup.is_conditional && is_unmodified(&asked, head.status, &head.headers);
+        let declared = first(&head.headers, CONTENT_LENGTH).and_then(number);
+        let declared = declared.or(body.size_hint().exact());
+        let body = ResponseBody::inner(body);
+        let (body, outcome) = match filling.record(&head, declared) {
+            None => (body, Outcome::Forwarded(reason)),
+            Some(tape) => {
+                let mut recording = Recording::new(body, tape);
+                let outcome = match recording.read_ahead().await {
+                    true => Outcome::Stored(reason),
+                    false => Outcome::Forwarded(reason),
+                };
+                if has_client && !is_known {
+                    (ResponseBody::boxed(recording), outcome)
+                } else {
+                    let finished = timeout(UNATTENDED_LIMIT, recording.finish());
+                    engine.settings.redis.spawn(finished);
+                    (ResponseBody::default(), outcome)
+                }
+            }
+        };
+        if is_known {
+            return Ok((not_modified(head.headers), outcome));
+        }
+        Ok((Response::from_parts(head, body), outcome))
+    }
+}
+
+/// The stale response, brought up to date by a 304 and stored again.
+async fn renew(filling: Filling, stale: Hit, not_modified: &response::Parts) -> StoredResponse {
+    let mut response = stale.cached.response.clone();
+    let is_confirmed = confirms(&not_modified.headers, &response.headers);
+    let update = StoredResponse::new(not_modified.status, &not_modified.headers);
+    freshen(&mut response.headers, update.headers);
+    if is_confirmed {
+        let (tags, extensions) = (&stale.cached.tags, &not_modified.extensions);
+        filling.store_again(&response, tags, extensions).await;
+    } else {
+        filling.pass();
+    }
+    response
+}
+
+/// What a stale response can stand in for (RFC 5861, section 4).
+fn is_failure<R>(response: &Response<R>) -> bool {
+    matches!(response.status().as_u16(), 500 | 502 | 503 | 504)
+        || tells_of_failure(response.headers())
+}

@@ -1,0 +1,150 @@
+//! Caching of unary gRPC methods.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, Request, Response};
+use http_body::Body;
+use tower_service::Service;
+
+use super::handle::ResponseCache;
+use super::layer::CacheLayer;
+use super::lookup::Lookup;
+use super::policy::fields::{first, number};
+use super::report::Outcome;
+use crate::error::{BoxError, Error};
+use crate::middleware::{
+    Protocol, RequestBody, ResponseBody, ResponseFuture, layer_service, original_uri, take_ready,
+};
+
+/// Caches unary gRPC methods by their request message. [`CacheLayer::for_grpc`] makes it.
+///
+/// Only responses with status `OK` are stored, with their metadata and trailers. Metadata counts
+/// as headers do: a call with `authorization` needs [`key_by_user`](CacheLayer::key_by_user), or
+/// `cache-control: public` in the response.
+#[derive(Clone, Debug)]
+pub struct GrpcCacheLayer {
+    cache: CacheLayer,
+    methods: Arc<[String]>,
+    max_request_size: usize,
+}
+
+impl GrpcCacheLayer {
+    pub(super) fn new(mut cache: CacheLayer, methods: Vec<String>) -> Self {
+        if let Some(method) = methods.iter().find(|method| !is_method_path(method)) {
+            let fix = format!("`for_grpc` was given {method:?}; write `/package.Service/Method`");
+            cache = cache.with(|settings| settings.mistake = Some(Error::config(fix)));
+        }
+        Self {
+            cache,
+            methods: methods.into(),
+            max_request_size: 64 * 1024,
+        }
+    }
+
+    /// The largest request that is cached. Larger ones pass through. The default is 64 KiB.
+    #[must_use]
+    pub fn max_request_size(mut self, bytes: usize) -> Self {
+        self.max_request_size = bytes;
+        self
+    }
+
+    /// Fails with [`Config`](crate::ErrorKind::Config) if an option is set wrongly.
+    pub fn validate(self) -> crate::Result<Self> {
+        let cache = self.cache.validate()?;
+        Ok(Self { cache, ..self })
+    }
+
+    /// A handle that invalidates this cache, by tag or as a whole.
+    pub fn handle(&self) -> ResponseCache {
+        self.cache.handle()
+    }
+}
+
+layer_service!(
+    /// The service that [`GrpcCacheLayer`] makes.
+    GrpcCacheService,
+    GrpcCacheLayer
+);
+
+impl<S, B, R> Service<Request<B>> for GrpcCacheService<S>
+where
+    S: Service<Request<RequestBody<B>>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    B: Body<Data = Bytes> + Send + 'static,
+    B::Error: Into<BoxError>,
+    R: Body<Data = Bytes> + Send + 'static,
+    R::Error: Into<BoxError>,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S::Future, R, S::Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (mut request, mut body) = request.map(RequestBody::new).into_parts();
+        let (protocol, options) = (Protocol::of(&request.headers), self.layer.cache.options());
+        let engine = match self.layer.cache.engine() {
+            Ok(engine) => engine,
+            Err(error) => return ResponseFuture::ready(options.reject(&protocol, error.into())),
+        };
+        let path = original_uri(&request).path();
+        let is_named = self.layer.methods.iter().any(|method| method == path);
+        let is_call = request.method == Method::POST && protocol.is_grpc();
+        if !is_named || !is_call || options.skips(&request) {
+            return ResponseFuture::inner(self.inner.call(engine.hand_over(request, body)));
+        }
+
+        let (engine, limit) = (Arc::clone(engine), self.layer.max_request_size);
+        let mut inner = take_ready(&mut self.inner);
+        ResponseFuture::boxed(async move {
+            let lookup = match body.peek(limit).await {
+                Ok(Some(message)) => Lookup::of_grpc(&engine.settings, &mut request, &message),
+                Ok(None) => Ok(None),
+                Err(error) => Err(error.into()),
+            };
+            match lookup {
+                Ok(Some(lookup)) => {
+                    if let Some(response) = engine.local_hit(&lookup, &request.headers) {
+                        return Ok(response);
+                    }
+                    engine.serve(inner, lookup, request, body).await
+                }
+                Ok(None) => {
+                    let response = inner.call(engine.hand_over(request, body)).await?;
+                    Ok(engine
+                        .reporter
+                        .report(response.map(ResponseBody::inner), Outcome::Bypass))
+                }
+                Err(rejection) => Ok(engine.settings.options.reject(&protocol, rejection)),
+            }
+        })
+    }
+}
+
+fn is_method_path(path: &str) -> bool {
+    let is_name = |name: &str| {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_');
+        !name.is_empty() && name.bytes().all(is_allowed)
+    };
+    let names = path.strip_prefix('/').and_then(|rest| rest.split_once('/'));
+    names.is_some_and(|(service, method)| is_name(service) && is_name(method))
+}
+
+fn status(fields: &HeaderMap) -> Option<u64> {
+    first(fields, "grpc-status").and_then(number)
+}
+
+pub(super) fn is_ok(trailers: &HeaderMap) -> bool {
+    status(trailers) == Some(0)
+}
+
+/// Whether a trailers-only response is `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL` or `UNAVAILABLE`.
+pub(super) fn tells_of_failure(headers: &HeaderMap) -> bool {
+    matches!(status(headers), Some(2 | 4 | 13 | 14))
+}

@@ -1,0 +1,93 @@
+//! What handlers use: tags, and invalidation.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::Uri;
+
+use super::engine::Engine;
+use super::lookup::resource_key;
+use crate::error::{Error, Result};
+
+/// Tags for a response, by which [`ResponseCache::invalidate_tags`] removes it.
+///
+/// Put it in the response's extensions; on axum, return `(Extension(tags), body)`. The client sees
+/// nothing of it. A response with more than 64 tags is not stored.
+#[derive(Clone, Debug, Default)]
+pub struct CacheTags(pub(super) Vec<String>);
+
+impl CacheTags {
+    /// Tags may be any text. They are the same as the groups of `Cache-Groups`.
+    pub fn new(tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self(
+            tags.into_iter()
+                .map(|tag| tag.as_ref().to_owned())
+                .collect(),
+        )
+    }
+}
+
+/// Invalidates the responses of a [`CacheLayer`](super::CacheLayer), on every replica.
+///
+/// It comes from [`CacheLayer::handle`](super::CacheLayer::handle). Behind the layer it is also a
+/// request extension and an axum extractor. A response that is being made while it is invalidated
+/// is not stored. After an error the invalidation may not have happened, and can be repeated.
+#[derive(Clone)]
+pub struct ResponseCache(Result<Arc<Engine>>);
+
+impl ResponseCache {
+    pub(super) fn new(engine: Result<Arc<Engine>>) -> Self {
+        Self(engine)
+    }
+
+    /// Removes the responses for a path and query, such as `/products/7`, for all hosts, users and
+    /// variants. Of a whole URL only the path and query count. Other queries are other URLs.
+    pub async fn invalidate_url(&self, url: impl AsRef<str>) -> Result<()> {
+        let engine = self.engine()?;
+        let uri = url.as_ref().trim().parse::<Uri>().ok();
+        let uri = uri
+            .filter(|uri| uri.path().starts_with('/'))
+            .ok_or_else(|| {
+                Error::invalid_input(
+                    "a URL to invalidate must be percent-encoded, and start with `/` or a scheme",
+                )
+            })?;
+        let key = resource_key(&engine.settings, &uri);
+        engine.store.invalidate(&key).await
+    }
+
+    /// Removes the responses that have this tag.
+    pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Result<()> {
+        self.invalidate_tags([tag]).await
+    }
+
+    /// Removes the responses that have any of these tags.
+    pub async fn invalidate_tags(
+        &self,
+        tags: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<()> {
+        let tags = CacheTags::new(tags);
+        self.engine()?.store.invalidate_tags(&tags.0).await
+    }
+
+    /// Removes every response.
+    pub async fn clear(&self) -> Result<()> {
+        self.engine()?.store.clear().await
+    }
+
+    fn engine(&self) -> Result<&Engine> {
+        self.0.as_deref().map_err(Clone::clone)
+    }
+}
+
+impl fmt::Debug for ResponseCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.engine().map(|engine| &engine.settings.options.name);
+        f.debug_tuple("ResponseCache").field(&name).finish()
+    }
+}
+
+crate::compat::axum_extractor!(
+    ResponseCache,
+    "`ResponseCache` needs a `CacheLayer` on this route; elsewhere, keep `CacheLayer::handle()` in the state"
+);

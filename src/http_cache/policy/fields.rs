@@ -1,0 +1,96 @@
+//! The syntax that header fields share.
+
+use std::time::{Duration, SystemTime};
+
+use http::header::AsHeaderName;
+use http::{HeaderMap, HeaderValue};
+use sfv::{FieldType, List, ListEntry, Parser};
+
+/// What any larger number of seconds counts as (RFC 9111, section 1.2.2).
+pub(crate) const MAX_SECONDS: u64 = 1 << 31;
+
+/// The members of a list, over all its lines. A comma inside quotes separates nothing.
+pub(crate) fn members(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
+    let members = headers.get_all(name).into_iter().flat_map(|line| {
+        let (mut is_quoted, mut is_escaped) = (false, false);
+        line.as_bytes().split(move |&byte| {
+            is_quoted ^= byte == b'"' && !is_escaped;
+            is_escaped = is_quoted && !is_escaped && byte == b'\\';
+            byte == b',' && !is_quoted
+        })
+    });
+    members
+        .map(<[u8]>::trim_ascii)
+        .filter(|member| !member.is_empty())
+}
+
+/// The first line of a field, without surrounding space.
+pub(crate) fn first(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&[u8]> {
+    headers.get(name).map(|line| line.as_bytes().trim_ascii())
+}
+
+/// What comes before the first `separator`, and what comes after it if there is one.
+pub(crate) fn cut(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
+    let mut halves = text.splitn(2, |&byte| byte == separator);
+    let before = halves.next().unwrap_or_default();
+    (before.trim_ascii(), halves.next().map(<[u8]>::trim_ascii))
+}
+
+/// Digits and nothing else. Too many of them give the largest number.
+pub(crate) fn number(text: &[u8]) -> Option<u64> {
+    let value = text.iter().try_fold(0_u64, |value, &byte| {
+        let digit = char::from(byte).to_digit(10)?;
+        Some(value.saturating_mul(10).saturating_add(digit.into()))
+    });
+    value.filter(|_| !text.is_empty())
+}
+
+pub(crate) fn seconds(text: &[u8]) -> Option<Duration> {
+    number(text).map(|seconds| Duration::from_secs(seconds.min(MAX_SECONDS)))
+}
+
+pub(crate) fn date(headers: &HeaderMap, name: impl AsHeaderName) -> Option<SystemTime> {
+    httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok()
+}
+
+/// A Structured Field (RFC 9651), if it is there and well formed.
+pub(crate) fn structured<T: FieldType>(headers: &HeaderMap, name: impl AsHeaderName) -> Option<T> {
+    let lines = headers.get_all(name).into_iter();
+    let lines: Vec<&[u8]> = lines.map(HeaderValue::as_bytes).collect();
+    lines.first()?;
+    Parser::new(&lines.join(&b',')).parse().ok()
+}
+
+/// The groups in `Cache-Groups` or `Cache-Group-Invalidation` (RFC 9875).
+pub(crate) fn groups(headers: &HeaderMap, name: &str) -> impl Iterator<Item = String> + use<> {
+    let list: List = structured(headers, name).unwrap_or_default();
+    list.into_iter().filter_map(|member| {
+        let ListEntry::Item(item) = member else {
+            return None;
+        };
+        // A group that lacks its quotes is still meant to be purged.
+        let token = item.bare_item.as_token().map(|token| token.as_str());
+        let string = item.bare_item.as_string().map(|string| string.as_str());
+        string.or(token).map(str::to_owned)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::headers;
+    use super::*;
+
+    #[test]
+    fn a_list_is_split_outside_quotes_only() {
+        let headers = headers(r#"a: x="1,\",2" ,, y | a:  z"#);
+        let members: Vec<&[u8]> = members(&headers, "a").collect();
+        assert_eq!(members, [&br#"x="1,\",2""#[..], b"y", b"z"]);
+    }
+
+    #[test]
+    fn groups_span_lines() {
+        let headers = headers(r#"g: "a,b";p=1, c, 7 | g: "d\"""#);
+        let groups: Vec<String> = groups(&headers, "g").collect();
+        assert_eq!(groups, ["a,b", "c", "d\""]);
+    }
+}

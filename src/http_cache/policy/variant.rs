@@ -1,0 +1,177 @@
+//! Which requests a stored response is for (RFC 9111, section 4.1).
+//!
+//! A variant's label is one byte for its audience. With `Vary` it goes on: the field names,
+//! separated by commas, then a colon and a digest of the request's values for them.
+
+use http::header::VARY;
+use http::{HeaderMap, HeaderName};
+
+use super::fields::{cut, members};
+use super::storage::Credentials;
+use crate::client::digest;
+use crate::middleware::stored_response::{put_number, put_piece};
+
+/// Longer lists of names are taken as `*`.
+const MAX_NAMES_SIZE: usize = 1024;
+
+/// Who is given a variant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Audience {
+    UpTo(Credentials),
+    /// Only requests with credentials. No response is stored for them alone, but a note can be.
+    Credentialed,
+}
+
+impl Audience {
+    /// The requests that are likely to be answered as one with `credentials` is.
+    pub(crate) fn like(credentials: Credentials) -> Self {
+        match credentials {
+            Credentials::None => Self::UpTo(Credentials::None),
+            _ => Self::Credentialed,
+        }
+    }
+
+    fn mark(self) -> u8 {
+        match self {
+            Self::UpTo(Credentials::None) => b'n',
+            Self::UpTo(Credentials::Authorization) => b'a',
+            Self::UpTo(Credentials::Cookie) => b'p',
+            Self::Credentialed => b'c',
+        }
+    }
+}
+
+/// The names in `Vary`, in one spelling. `None` if no request can match.
+pub(crate) fn names_in(response: &HeaderMap) -> Option<Vec<u8>> {
+    let is_name = |name: &[u8]| name != b"*" && HeaderName::from_bytes(name).is_ok();
+    let names =
+        members(response, VARY).map(|name| is_name(name).then(|| name.to_ascii_lowercase()));
+    let mut names: Vec<Vec<u8>> = names.collect::<Option<_>>()?;
+    names.sort();
+    names.dedup();
+    Some(names.join(&b',')).filter(|names| names.len() <= MAX_NAMES_SIZE)
+}
+
+pub(crate) fn names_of(label: &[u8]) -> &[u8] {
+    cut(label.get(1..).unwrap_or_default(), b':').0
+}
+
+pub(crate) fn label(audience: Audience, names: &[u8], request: &HeaderMap) -> Vec<u8> {
+    if names.is_empty() {
+        return vec![audience.mark()];
+    }
+    let values = fingerprint(names, request);
+    [&[audience.mark()], names, b":", values.as_bytes()].concat()
+}
+
+pub(crate) fn selects(label: &[u8], credentials: Credentials, request: &HeaderMap) -> bool {
+    let Some((&mark, vary)) = label.split_first() else {
+        return false;
+    };
+    let admitting = [
+        credentials,
+        Credentials::Authorization.max(credentials),
+        Credentials::Cookie,
+    ];
+    let mut audiences = admitting
+        .map(Audience::UpTo)
+        .into_iter()
+        .chain([Audience::like(credentials)]);
+    audiences.any(|audience| audience.mark() == mark)
+        && match cut(vary, b':') {
+            (names, Some(values)) => fingerprint(names, request).as_bytes() == values,
+            (names, None) => names.is_empty(),
+        }
+}
+
+/// A digest, because the values may be secrets.
+fn fingerprint(names: &[u8], request: &HeaderMap) -> String {
+    let mut values = Vec::with_capacity(128);
+    for name in String::from_utf8_lossy(names).split(',') {
+        let members = normalised(name, request);
+        // An absent field differs from an empty one.
+        put_number(&mut values, request.contains_key(name).into());
+        put_number(&mut values, members.len() as u64);
+        for member in &members {
+            put_piece(&mut values, member);
+        }
+    }
+    digest(values)
+}
+
+fn normalised(name: &str, request: &HeaderMap) -> Vec<Vec<u8>> {
+    let folded = |member: &[u8]| {
+        let bytes = member.iter().filter(|byte| !byte.is_ascii_whitespace());
+        bytes.map(u8::to_ascii_lowercase).collect()
+    };
+    match name {
+        "accept-encoding" => {
+            let mut codings: Vec<Vec<u8>> = members(request, name).map(folded).collect();
+            codings.sort();
+            codings
+        }
+        // Many servers take the first of equally weighted languages, so the order stays.
+        "accept-language" | "accept-charset" => members(request, name).map(folded).collect(),
+        "cookie" => {
+            let lines = request.get_all(name).into_iter();
+            let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+            pairs.map(|pair| pair.trim_ascii().to_vec()).collect()
+        }
+        _ => members(request, name).map(<[u8]>::to_vec).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::headers;
+    use super::*;
+
+    #[test]
+    fn only_equivalent_requests_match() {
+        let vary = "vary: A, accept-ENCODING | vary: b, cookie, accept-language";
+        let names = names_in(&headers(vary)).unwrap();
+        let cases = [
+            ("a: 1,2", "a: 1 | a:  2 | c: 3", true),
+            (
+                "accept-encoding: gzip, br",
+                "accept-encoding: BR,gzip",
+                true,
+            ),
+            ("accept-language: en;q=1", "accept-language: EN ; q=1", true),
+            ("cookie: a=1; b=2", "cookie: a=1 | cookie: b=2", true),
+            ("accept-language: en, de", "accept-language: de, en", false),
+            ("a: x", "a: X", false),
+            ("a: x", "b: x", false),
+            ("a: ", "", false),
+            ("a: 1,2 | b: 3", "a: 1 | b: 2,3", false),
+        ];
+        for (stored, asked, expected) in cases {
+            let label = label(Audience::like(Credentials::None), &names, &headers(stored));
+            assert_eq!(names_of(&label), names);
+            let matches = selects(&label, Credentials::None, &headers(asked));
+            assert_eq!(matches, expected, "{stored} and {asked}");
+        }
+    }
+
+    #[test]
+    fn a_star_or_a_malformed_name_matches_nothing() {
+        for vary in ["vary: *", "vary: a | vary: , *", "vary: a b"] {
+            assert_eq!(names_in(&headers(vary)), None, "{vary}");
+        }
+    }
+
+    #[test]
+    fn each_audience_admits_its_own() {
+        let all = [
+            Credentials::None,
+            Credentials::Authorization,
+            Credentials::Cookie,
+        ];
+        let admitted = |label: &[u8]| all.map(|has| selects(label, has, &HeaderMap::new()));
+        assert_eq!(admitted(b"n"), [true, false, false]);
+        assert_eq!(admitted(b"a"), [true, true, false]);
+        assert_eq!(admitted(b"p"), [true, true, true]);
+        assert_eq!(admitted(b"c"), [false, true, true]);
+        assert_eq!(admitted(b"?"), [false, false, false]);
+    }
+}

@@ -1,0 +1,207 @@
+//! A response body that is copied while it streams to the client.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
+use tokio::sync::oneshot;
+
+use crate::error::{Error, Result};
+
+/// Enough for a body that is already in memory, and too few to delay a stream.
+const MAX_FRAMES_AHEAD: usize = 4;
+
+pub(super) enum Ending {
+    Complete {
+        body: Bytes,
+        trailers: Option<HeaderMap>,
+        /// The body ends when this is dropped, so that the client's next request finds it stored.
+        _until_stored: oneshot::Sender<()>,
+    },
+    TooLarge,
+}
+
+/// The copy so far. Dropping it abandons the recording.
+pub(super) struct Tape {
+    content: Vec<u8>,
+    limit: usize,
+    declared_length: Option<u64>,
+    ending: oneshot::Sender<Ending>,
+}
+
+impl Tape {
+    /// The future gives `None` for a body that failed, was dropped or had the wrong length.
+    pub(super) fn new(
+        limit: usize,
+        declared_length: Option<u64>,
+    ) -> (Self, impl Future<Output = Option<Ending>>) {
+        let (ending, receiver) = oneshot::channel();
+        let tape = Self {
+            content: Vec::new(),
+            limit,
+            declared_length,
+            ending,
+        };
+        (tape, receiver.map(Result::ok))
+    }
+
+    /// hyper stops polling at the declared length, so the end must be known before it is reached.
+    fn is_full(&self) -> bool {
+        self.declared_length == Some(self.content.len() as u64)
+    }
+
+    fn append(mut self, data: &[u8]) -> Option<Self> {
+        let length = self.content.len().saturating_add(data.len());
+        if length > self.limit {
+            let _ = self.ending.send(Ending::TooLarge);
+            return None;
+        }
+        self.content.extend_from_slice(data);
+        let fits = self
+            .declared_length
+            .is_none_or(|declared| length as u64 <= declared);
+        fits.then_some(self)
+    }
+
+    /// Gives what completes once the response is stored, or is not going to be.
+    fn complete(mut self, trailers: Option<HeaderMap>) -> Option<oneshot::Receiver<()>> {
+        if self.declared_length.is_some() && !self.is_full() {
+            return None;
+        }
+        // The local tier counts a body by its length.
+        self.content.shrink_to_fit();
+        let (_until_stored, stored) = oneshot::channel();
+        let ending = Ending::Complete {
+            body: self.content.into(),
+            trailers,
+            _until_stored,
+        };
+        self.ending.send(ending).ok().map(|()| stored)
+    }
+}
+
+pub(super) struct Recording<B> {
+    /// `None` once it has ended.
+    body: Option<Pin<Box<B>>>,
+    tape: Option<Tape>,
+    /// Read, and not yet passed on.
+    held: VecDeque<Result<Frame<Bytes>>>,
+    storing: Option<oneshot::Receiver<()>>,
+}
+
+impl<B: Body<Data = Bytes, Error = Error>> Recording<B> {
+    pub(super) fn new(body: B, tape: Tape) -> Self {
+        Self {
+            body: Some(Box::pin(body)),
+            tape: Some(tape),
+            held: VecDeque::new(),
+            storing: None,
+        }
+    }
+
+    /// Records what is ready, so that a body in memory is stored even if nobody reads it.
+    /// Says whether the recording is complete or goes on.
+    pub(super) async fn read_ahead(&mut self) -> bool {
+        for _ in 0..MAX_FRAMES_AHEAD {
+            let is_ready = |cx: &mut Context<'_>| Poll::Ready(self.poll_read(cx).is_ready());
+            if !poll_fn(is_ready).await || self.tape.is_none() {
+                break;
+            }
+        }
+        let is_intact = self.tape.is_some() || self.storing.is_some();
+        poll_fn(|cx| self.poll_stored(cx)).await;
+        is_intact
+    }
+
+    /// Records the rest, for nobody.
+    pub(super) async fn finish(mut self) {
+        while self.tape.is_some() {
+            self.held.clear();
+            poll_fn(|cx| self.poll_read(cx)).await;
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    /// Moves one frame from the body to `held`, by way of the tape.
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(body) = &mut self.body else {
+            return Poll::Ready(());
+        };
+        let frame = ready!(body.as_mut().poll_frame(cx));
+        let mut trailers = None;
+        match &frame {
+            Some(Ok(frame)) => match frame.data_ref() {
+                Some(data) if data.is_empty() && !body.is_end_stream() => {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                Some(data) => self.tape = self.tape.take().and_then(|tape| tape.append(data)),
+                None => trailers = frame.trailers_ref().cloned(),
+            },
+            Some(Err(_)) => self.tape = None,
+            None => {}
+        }
+        if frame.is_none() || trailers.is_some() || body.is_end_stream() {
+            self.body = None;
+            self.storing = self.tape.take().and_then(|tape| tape.complete(trailers));
+        }
+        self.held.extend(frame);
+        Poll::Ready(())
+    }
+
+    fn poll_stored(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(storing) = &mut self.storing {
+            let _ = ready!(storing.poll_unpin(cx));
+            self.storing = None;
+        }
+        Poll::Ready(())
+    }
+}
+
+impl<B: Body<Data = Bytes, Error = Error>> Body for Recording<B> {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>>>> {
+        let this = self.get_mut();
+        loop {
+            ready!(this.poll_stored(cx));
+            let withholds = this.tape.as_ref().is_some_and(Tape::is_full);
+            if this.body.is_none() || !(withholds || this.held.is_empty()) {
+                return Poll::Ready(this.held.pop_front());
+            }
+            ready!(this.poll_read(cx));
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_none() && self.held.is_empty() && self.storing.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let mut hint = self
+            .body
+            .as_ref()
+            .map_or(SizeHint::with_exact(0), Body::size_hint);
+        for frame in &self.held {
+            // With an exact size, HTTP/1 could send neither trailers nor a sign of failure.
+            let Some(data) = frame.as_ref().ok().and_then(Frame::data_ref) else {
+                return SizeHint::default();
+            };
+            let with_data = |size: u64| size.saturating_add(data.len() as u64);
+            if let Some(upper) = hint.upper() {
+                hint.set_upper(with_data(upper));
+            }
+            hint.set_lower(with_data(hint.lower()));
+        }
+        hint
+    }
+}

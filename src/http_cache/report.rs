@@ -1,0 +1,122 @@
+//! Tells clients, in `Cache-Status` (RFC 9211), and metrics what the cache did.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::{HeaderName, HeaderValue, Response};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::telemetry;
+
+const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+const IN_STRING: &AsciiSet = &CONTROLS.add(b'"').add(b'\\');
+
+/// Why a request went to the inner service.
+#[derive(Clone, Copy)]
+pub(super) enum Reason {
+    UriMiss,
+    VaryMiss,
+    Stale,
+    Request,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Outcome {
+    LocalHit,
+    Hit,
+    StaleHit,
+    /// Another request's response was waited for.
+    Collapsed(Reason),
+    Forwarded(Reason),
+    /// The response is being stored.
+    Stored(Reason),
+    Revalidated(Reason),
+    StaleOnError(Reason),
+    OnlyIfCached,
+    Bypass,
+    Method,
+    RedisFailed,
+}
+
+pub(super) struct Reporter {
+    name: Arc<str>,
+    identifier: String,
+    hit: Option<HeaderValue>,
+}
+
+impl Reporter {
+    pub(super) fn new(name: &Arc<str>) -> Self {
+        let identifier = match sfv::TokenRef::from_str(name) {
+            Ok(token) => token.as_str().to_owned(),
+            Err(_) => format!("\"{}\"", utf8_percent_encode(name, IN_STRING)),
+        };
+        Self {
+            name: Arc::clone(name),
+            hit: format!("{identifier}; {}", Outcome::Hit).try_into().ok(),
+            identifier,
+        }
+    }
+
+    pub(super) fn report<B>(&self, mut response: Response<B>, outcome: Outcome) -> Response<B> {
+        if let Some((name, value)) = self.header(outcome) {
+            let _ = response.headers_mut().try_append(name, value);
+        }
+        response
+    }
+
+    /// Counts a request, and gives the header for its response.
+    pub(super) fn header(&self, outcome: Outcome) -> Option<(HeaderName, HeaderValue)> {
+        let metric = "redis_layers_http_cache_requests_total";
+        telemetry::count(metric, &self.name, outcome.label());
+        let value = match outcome {
+            Outcome::LocalHit | Outcome::Hit => self.hit.clone(),
+            _ => format!("{}; {outcome}", self.identifier).try_into().ok(),
+        };
+        Some((CACHE_STATUS, value?))
+    }
+}
+
+impl Outcome {
+    fn label(self) -> &'static str {
+        match self {
+            Self::LocalHit => "local_hit",
+            Self::Hit => "hit",
+            Self::StaleHit | Self::StaleOnError(_) => "stale",
+            Self::Collapsed(_) => "collapsed",
+            Self::Stored(_) => "miss",
+            Self::Forwarded(_) | Self::OnlyIfCached => "pass",
+            Self::Revalidated(_) => "revalidated",
+            Self::Bypass | Self::Method => "bypass",
+            Self::RedisFailed => "error",
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LocalHit | Self::Hit => f.write_str("hit"),
+            Self::StaleHit => f.write_str("hit; detail=stale"),
+            Self::Collapsed(reason) => write!(f, "fwd={reason}; collapsed"),
+            Self::Forwarded(reason) => write!(f, "fwd={reason}"),
+            Self::Stored(reason) => write!(f, "fwd={reason}; stored"),
+            Self::Revalidated(reason) => write!(f, "fwd={reason}; fwd-status=304"),
+            Self::StaleOnError(reason) => write!(f, "fwd={reason}; detail=stale-if-error"),
+            Self::OnlyIfCached => f.write_str("detail=only-if-cached"),
+            Self::Bypass => f.write_str("fwd=bypass"),
+            Self::Method => f.write_str("fwd=method"),
+            Self::RedisFailed => f.write_str("fwd=bypass; detail=unavailable"),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::UriMiss => "uri-miss",
+            Self::VaryMiss => "vary-miss",
+            Self::Stale => "stale",
+            Self::Request => "request",
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! The service of [`CacheLayer`].
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::{Method, Request, Response, Version};
+use http_body::Body;
+use tower_service::Service;
+
+use super::layer::CacheLayer;
+use super::lookup::Lookup;
+use super::report::Outcome;
+use super::write::Write;
+use crate::error::BoxError;
+use crate::middleware::{Protocol, ResponseBody, ResponseFuture, layer_service, take_ready};
+
+layer_service!(
+    /// The service that [`CacheLayer`] makes.
+    CacheService,
+    CacheLayer
+);
+
+impl<S, B, R> Service<Request<B>> for CacheService<S>
+where
+    S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    B: Body + Send + 'static,
+    R: Body<Data = Bytes> + Send + 'static,
+    R::Error: Into<BoxError>,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S::Future, R, S::Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (mut request, body) = request.into_parts();
+        let options = self.layer.options();
+        let engine = match self.layer.engine() {
+            Ok(engine) => engine,
+            Err(error) => {
+                let protocol = Protocol::of(&request.headers);
+                return ResponseFuture::ready(options.reject(&protocol, error.into()));
+            }
+        };
+        let is_grpc = request.method == Method::POST && Protocol::of(&request.headers).is_grpc();
+        if is_grpc || request.method == Method::CONNECT || options.skips(&request) {
+            return ResponseFuture::inner(self.inner.call(engine.hand_over(request, body)));
+        }
+        if !request.method.is_safe() {
+            let write = Write::new(engine, &request);
+            let response = self.inner.call(engine.hand_over(request, body));
+            return ResponseFuture::boxed(async { Ok(write.answer(response.await?).await) });
+        }
+
+        // Since HTTP/2, a request can have content that no header announces.
+        let is_empty = request.version < Version::HTTP_2
+            || body.is_end_stream()
+            || body.size_hint().exact() == Some(0);
+        let lookup = match request.method {
+            Method::GET | Method::HEAD if is_empty => Lookup::of(&engine.settings, &mut request),
+            _ => Ok(None),
+        };
+        match lookup {
+            Ok(Some(lookup)) => match engine.local_hit(&lookup, &request.headers) {
+                Some(response) => ResponseFuture::ready(response),
+                None => {
+                    let inner = take_ready(&mut self.inner);
+                    ResponseFuture::boxed(Arc::clone(engine).serve(inner, lookup, request, body))
+                }
+            },
+            Ok(None) => {
+                let status = engine.reporter.header(Outcome::Bypass);
+                let response = self.inner.call(engine.hand_over(request, body));
+                ResponseFuture::inner_with(response, Vec::from_iter(status))
+            }
+            Err(rejection) => ResponseFuture::ready(options.reject(&Protocol::Http, rejection)),
+        }
+    }
+}
