@@ -1,0 +1,150 @@
+//! A caching reverse proxy on hyper. Copies that share a Redis share their cache.
+//!
+//! ```sh
+//! UPSTREAM=http://127.0.0.1:8000 cargo run --features testing --example caching_proxy
+//! ```
+//!
+//! `LISTEN` defaults to `127.0.0.1:3000`. Without `REDIS_URL` it starts a private server.
+
+use std::convert::Infallible;
+use std::env;
+use std::time::Duration;
+
+use http::header::{CONNECTION, HOST, VIA};
+use http::uri::{PathAndQuery, Scheme};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
+use http_body_util::{Either, Empty};
+use hyper::body::{Bytes, Incoming};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use redis_layers::http_cache::CacheLayer;
+use redis_layers::testing::TestServer;
+use redis_layers::{BoxError, Redis};
+use tokio::net::TcpListener;
+use tower::ServiceBuilder;
+
+/// How long the upstream may take to start its response.
+const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Fields about one connection, which a proxy does not pass on.
+const HOP_BY_HOP: [&str; 9] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authentication-info",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+type ProxyResponse = Response<Either<Incoming, Empty<Bytes>>>;
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .init();
+    let upstream = Upstream::from_env()?;
+    let (url, _private_server) = match env::var("REDIS_URL") {
+        Ok(url) => (url, None),
+        Err(_) => TestServer::start().map(|server| (server.url(), Some(server)))?,
+    };
+    let redis = Redis::connect(url).await?;
+
+    // A proxy has no TTL of its own: the upstream's headers decide.
+    let cache = CacheLayer::new(&redis, "proxy", Duration::ZERO)
+        .heuristic_freshness(Duration::from_secs(60 * 60))
+        .stale_if_error(Duration::from_secs(60))
+        .targeted_field("cdn-cache-control")
+        .obey_clients(true);
+    let proxy = ServiceBuilder::new()
+        .layer(cache)
+        .service_fn(move |request| upstream.clone().forward(request));
+
+    let address = env::var("LISTEN").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
+    let listener = TcpListener::bind(&address).await;
+    let listener = listener.map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
+    tracing::info!("listening on http://{}", listener.local_addr()?);
+    loop {
+        let (stream, _) = listener.accept().await?;
+        let proxy = TowerToHyperService::new(proxy.clone());
+        tokio::spawn(async move {
+            let _ = stream.set_nodelay(true);
+            let server = auto::Builder::new(TokioExecutor::new());
+            if let Err(error) = server.serve_connection(TokioIo::new(stream), proxy).await {
+                tracing::debug!(error, "a connection ended early");
+            }
+        });
+    }
+}
+
+#[derive(Clone)]
+struct Upstream {
+    client: Client<HttpConnector, Incoming>,
+    origin: Uri,
+}
+
+impl Upstream {
+    fn from_env() -> Result<Self, BoxError> {
+        let origin = env::var("UPSTREAM").ok().and_then(|url| url.parse().ok());
+        let origin = origin
+            .filter(|url: &Uri| url.scheme() == Some(&Scheme::HTTP) && url.path() == "/")
+            .ok_or("set UPSTREAM to an origin without a path, such as http://127.0.0.1:8000")?;
+        let client = Client::builder(TokioExecutor::new()).build_http();
+        Ok(Self { client, origin })
+    }
+
+    async fn forward(self, request: Request<Incoming>) -> Result<ProxyResponse, Infallible> {
+        let status = match tokio::time::timeout(UPSTREAM_TIMEOUT, self.send(request)).await {
+            Ok(Ok(response)) => return Ok(response.map(Either::Left)),
+            Ok(Err(error)) => {
+                tracing::warn!(error, "the upstream failed");
+                StatusCode::BAD_GATEWAY
+            }
+            Err(_) => StatusCode::GATEWAY_TIMEOUT,
+        };
+        let mut response = Response::new(Either::Right(Empty::new()));
+        *response.status_mut() = status;
+        Ok(response)
+    }
+
+    async fn send(&self, request: Request<Incoming>) -> Result<Response<Incoming>, BoxError> {
+        let (mut request, body) = request.into_parts();
+        remove_hop_by_hop(&mut request.headers);
+        if let Some(host) = request.uri.authority() {
+            request.headers.insert(HOST, host.as_str().parse()?);
+        }
+        let via = HeaderValue::from_static("1.1 caching_proxy");
+        request.headers.append(VIA, via);
+        let mut target = self.origin.clone().into_parts();
+        let path = request.uri.path_and_query().cloned();
+        target.path_and_query = path.or(Some(PathAndQuery::from_static("/")));
+        request.uri = Uri::from_parts(target)?;
+        request.version = Version::HTTP_11;
+
+        let mut response = self
+            .client
+            .request(Request::from_parts(request, body))
+            .await?;
+        remove_hop_by_hop(response.headers_mut());
+        Ok(response)
+    }
+}
+
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let lines = headers.get_all(CONNECTION).iter();
+    let lines = lines.filter_map(|line| line.to_str().ok());
+    let named = lines.flat_map(|line| line.split(',')).map(str::trim);
+    for name in named
+        .chain(HOP_BY_HOP)
+        .map(str::to_owned)
+        .collect::<Vec<_>>()
+    {
+        headers.remove(name);
+    }
+}
