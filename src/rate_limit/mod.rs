@@ -1,1 +1,40 @@
-//! The `rate_limit` pattern.
+//! Rate limits that are exact across replicas.
+//!
+//! [`RateLimitLayer`] limits HTTP and gRPC requests, and [`RateLimiter`] anything else. Each decision
+//! is atomic, takes one round trip at most, and uses the clock of Redis.
+//!
+//! ```no_run
+//! use axum::{Router, routing::get};
+//! use redis_layers::Key;
+//! use redis_layers::rate_limit::{Quota, RateLimitLayer};
+//!
+//! # fn app(redis: redis_layers::Redis) -> Router {
+//! let limit = RateLimitLayer::new(&redis, "api", Quota::per_minute(100), Key::client_ip());
+//! Router::new().route("/", get(|| async { "hello" })).layer(limit)
+//! # }
+//! ```
+
+mod attempt;
+mod charge;
+mod decision;
+mod fallback;
+mod headers;
+mod layer;
+mod leases;
+mod limiter;
+mod local_map;
+mod notation;
+mod plan;
+mod quota;
+mod refusals;
+mod service;
+mod share;
+mod store;
+
+pub use attempt::Attempt;
+pub use decision::{Basis, Decision, Usage};
+pub use headers::HeaderFormat;
+pub use layer::RateLimitLayer;
+pub use limiter::RateLimiter;
+pub use quota::{Algorithm, Quota};
+pub use service::RateLimitService;

@@ -1,0 +1,122 @@
+//! An operation with a cost, chosen quotas or several limiters.
+
+use std::fmt;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::charge::Charge;
+use super::decision::Decision;
+use super::limiter::RateLimiter;
+use super::quota::Quota;
+use super::share::Share;
+use super::store::Operation;
+use crate::error::Result;
+
+/// One cost, to be taken from one key or from several together. Made by [`RateLimiter::attempt`].
+///
+/// ```no_run
+/// # use redis_layers::rate_limit::RateLimiter;
+/// # async fn run(users: RateLimiter, tenants: RateLimiter) -> redis_layers::Result<()> {
+/// let decision = users.attempt("alice").and(&tenants, "acme").cost(5).check().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use = "an attempt does nothing until it is checked"]
+pub struct Attempt {
+    shares: Result<Vec<Share>>,
+    cost: u64,
+}
+
+impl Attempt {
+    pub(super) fn new(limiter: &RateLimiter, key: &[u8]) -> Self {
+        let shares = Ok(Vec::with_capacity(1));
+        Self { shares, cost: 1 }.and(limiter, key)
+    }
+
+    /// The units to take or give back, instead of one.
+    ///
+    /// Checking a cost that can never fit is an [`InvalidInput`](crate::ErrorKind::InvalidInput) error.
+    pub fn cost(mut self, units: u64) -> Self {
+        self.cost = units;
+        self
+    }
+
+    /// Also takes the cost from `key` of another limiter: from both or from neither.
+    pub fn and(mut self, limiter: &RateLimiter, key: impl AsRef<[u8]>) -> Self {
+        self.shares = self.shares.and_then(|mut shares| {
+            shares.push(Share::new(limiter, limiter.plan_for(&[])?, key.as_ref()));
+            Ok(shares)
+        });
+        self
+    }
+
+    /// Applies `quotas` in place of those of the limiter added last, unless there are none.
+    pub fn quotas(mut self, quotas: impl IntoIterator<Item = Quota>) -> Self {
+        self.shares = self.shares.and_then(|mut shares| {
+            if let Some(share) = shares.last_mut() {
+                share.budget.plan = share.limiter.plan_for(&Vec::from_iter(quotas))?;
+            }
+            Ok(shares)
+        });
+        self
+    }
+
+    /// Takes the cost if every quota has room for it.
+    pub async fn check(self) -> Result<Decision> {
+        self.decide(Operation::Check).await
+    }
+
+    /// Asks Redis whether the cost would fit, and takes nothing.
+    pub async fn peek(self) -> Result<Decision> {
+        let mut charge = Charge::new(self.shares?, self.cost)?;
+        charge.decide(Operation::Peek).await
+    }
+
+    /// Sleeps until the cost can be taken, and takes it. Returns the refusal as soon as it is
+    /// clear that `max_wait` is too short.
+    ///
+    /// Waiting starts no block period. Waiters are not served in order.
+    pub async fn wait(self, max_wait: Duration) -> Result<Decision> {
+        let start = Instant::now();
+        loop {
+            let decision = self.clone().decide(Operation::CheckPatiently).await?;
+            match decision.retry_after() {
+                Some(wait) if wait <= max_wait.saturating_sub(start.elapsed()) => sleep(wait).await,
+                _ => return Ok(decision),
+            }
+        }
+    }
+
+    /// Gives the cost back, up to what is in use. A block period goes on.
+    pub async fn refund(self) -> Result<()> {
+        let refunds = self.shares?;
+        let refunds = refunds.iter().map(|share| share.refund(self.cost));
+        let refunds = futures_util::future::join_all(refunds).await;
+        refunds.into_iter().try_for_each(|refund| refund.map(drop))
+    }
+
+    /// Forgets what the keys have used, and lifts their blocks.
+    pub async fn reset(self) -> Result<()> {
+        for share in self.shares? {
+            share.reset().await?;
+        }
+        Ok(())
+    }
+
+    async fn decide(self, operation: Operation) -> Result<Decision> {
+        let mut charge = Charge::new(self.shares?, self.cost)?;
+        match charge.decide_locally() {
+            Some(decision) => Ok(decision),
+            None => charge.decide(operation).await,
+        }
+    }
+}
+
+/// Leaves out the keys, which may be secrets.
+impl fmt::Debug for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut attempt = f.debug_struct("Attempt");
+        attempt.field("cost", &self.cost).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,78 @@
+//! The per-process limit that stands in while Redis is down: a token bucket for each budget.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::decision::Usage;
+use super::local_map::{Expiring, LocalMap};
+use super::plan::{Budget, Plan, Rule};
+use super::quota::{Algorithm, Quota};
+use crate::error::Result;
+
+pub(super) struct Fallback {
+    rule: Arc<Rule>,
+    buckets: LocalMap<Bucket>,
+}
+
+struct Bucket {
+    full_at: Instant,
+}
+
+impl Expiring for Bucket {
+    fn is_spent(&self, now: Instant) -> bool {
+        self.full_at <= now
+    }
+}
+
+impl Fallback {
+    pub(super) fn new(limiter: &str, quota: Quota) -> Result<Self> {
+        let quota = quota.validate()?.algorithm(Algorithm::TokenBucket);
+        Ok(Self {
+            rule: Arc::clone(&Plan::new(limiter, "", &[quota])?.rules[0]),
+            buckets: LocalMap::default(),
+        })
+    }
+
+    /// The time in which a bucket gains `units`, or one more than it holds if that is less.
+    fn time_for(&self, units: u64) -> Duration {
+        let quota = self.rule.quota;
+        let units = units.min(quota.capacity() + 1);
+        Duration::from_nanos(units * quota.interval_nanos() as u64)
+    }
+
+    /// Says whether `cost` fits, and takes it if it does and `takes` is set.
+    pub(super) fn check(&self, budget: &Budget, cost: u64, takes: bool) -> Usage {
+        let now = Instant::now();
+        let quota = self.rule.quota;
+        let decide = |bucket: &mut Bucket| {
+            let mut debt = bucket.full_at.saturating_duration_since(now);
+            let excess =
+                (debt + self.time_for(cost)).saturating_sub(self.time_for(quota.capacity()));
+            if takes && excess.is_zero() {
+                debt += self.time_for(cost);
+                bucket.full_at = now + debt;
+            }
+            let used = debt.as_nanos().div_ceil(quota.interval_nanos()) as u64;
+            Usage {
+                reset_after: debt.saturating_sub(self.time_for(used.saturating_sub(1))),
+                retry_after: excess,
+                ..Usage::new(&self.rule, quota.capacity().saturating_sub(used))
+            }
+        };
+        let full = || Bucket { full_at: now };
+        (self.buckets.visit_or_add(budget, now, full, decide))
+            .unwrap_or_else(|| decide(&mut full()))
+    }
+
+    pub(super) fn refund(&self, budget: &Budget, cost: u64) {
+        self.buckets.visit(budget, |bucket| {
+            let now = Instant::now();
+            let debt = bucket.full_at.saturating_duration_since(now);
+            bucket.full_at = now + debt.saturating_sub(self.time_for(cost));
+        });
+    }
+
+    pub(super) fn forget(&self, budget: &Budget) {
+        self.buckets.remove(budget);
+    }
+}

@@ -1,0 +1,96 @@
+//! Tells clients how their quotas stand.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
+
+use super::decision::{Decision, Usage};
+
+const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
+const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const X_LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const X_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const X_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+
+/// The response headers that describe the quotas. A refusal has `Retry-After` whichever is chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum HeaderFormat {
+    /// `RateLimit: "api";r=50;t=30` and `RateLimit-Policy: "api";q=100;w=60`, as in revision 10 of
+    /// the IETF draft. Every quota is listed, and stacked layers add to the lists.
+    #[default]
+    Draft10,
+    /// `X-RateLimit-Limit`, `X-RateLimit-Remaining` and `X-RateLimit-Reset` (in seconds from now),
+    /// for the tightest quota of all layers.
+    XRateLimit,
+    /// No headers.
+    None,
+}
+
+impl HeaderFormat {
+    /// Whether the headers can be added without a look at those of inner layers.
+    pub(super) fn only_appends(self) -> bool {
+        self != Self::XRateLimit
+    }
+
+    pub(super) fn render(self, decision: &Decision) -> Vec<(HeaderName, HeaderValue)> {
+        let rendered = match self {
+            Self::Draft10 => draft10(&decision.usages),
+            Self::XRateLimit => decision.tightest().map(|usage| {
+                vec![
+                    (X_LIMIT, usage.quota().limit.into()),
+                    (X_REMAINING, usage.remaining.into()),
+                    (X_RESET, whole_seconds(usage.reset_after).into()),
+                ]
+            }),
+            Self::None => None,
+        };
+        rendered.unwrap_or_default()
+    }
+}
+
+/// Adds what [`HeaderFormat::render`] gave, unless an inner layer reported a tighter quota.
+pub(super) fn merge(own: Vec<(HeaderName, HeaderValue)>, headers: &mut HeaderMap) {
+    let number = |value: &HeaderValue| value.to_str().ok()?.trim().parse::<u64>().ok();
+    let Some((_, remaining)) = own.iter().find(|(name, _)| name == X_REMAINING) else {
+        for (name, value) in own {
+            headers.append(name, value);
+        }
+        return;
+    };
+    let inner = headers.get(X_REMAINING).and_then(number);
+    if inner.is_none() || inner > number(remaining) {
+        for (name, value) in own {
+            headers.insert(name, value);
+        }
+    }
+}
+
+fn draft10(usages: &[Usage]) -> Option<Vec<(HeaderName, HeaderValue)>> {
+    let policies = match usages {
+        [] => return None,
+        [only] => only.rule.policy.clone(),
+        several => {
+            let items = several.iter().map(|usage| usage.rule.policy.as_bytes());
+            HeaderValue::try_from(Vec::from_iter(items).join(&b", "[..])).ok()?
+        }
+    };
+    let mut limits = String::with_capacity(48 * usages.len());
+    for usage in usages {
+        if !limits.is_empty() {
+            limits.push_str(", ");
+        }
+        limits.push_str(&usage.rule.label);
+        let reset = whole_seconds(usage.reset_after);
+        write!(limits, ";r={};t={reset}", usage.remaining).ok()?;
+    }
+    let limits = HeaderValue::try_from(limits).ok()?;
+    Some(vec![(RATE_LIMIT, limits), (POLICY, policies)])
+}
+
+fn whole_seconds(time: Duration) -> u64 {
+    time.as_secs() + u64::from(time.subsec_nanos() > 0)
+}

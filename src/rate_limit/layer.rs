@@ -1,0 +1,242 @@
+//! The layer and its options.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use http::{request, response};
+
+use super::headers::HeaderFormat;
+use super::limiter::RateLimiter;
+use super::plan::Plan;
+use super::quota::Quota;
+use crate::client::Redis;
+use crate::error::{Error, Result};
+use crate::middleware::{Key, OnFailure, Options, layer_options};
+
+type FromRequest<T> = Arc<dyn Fn(&request::Parts) -> T + Send + Sync>;
+type ResponsePredicate = Arc<dyn Fn(&response::Parts) -> bool + Send + Sync>;
+
+/// Answers 429, or `RESOURCE_EXHAUSTED` to gRPC, once a [`Key`] has used its [`Quota`].
+///
+/// Routes behind layers of one name share a budget, on all replicas. When Redis fails, requests
+/// are let through. A quota or an option that is wrong gives 500; [`validate`](Self::validate) finds
+/// it at once.
+///
+/// tower has an unrelated layer of this name, which slows down one service in one process.
+#[derive(Clone)]
+pub struct RateLimitLayer(pub(super) Arc<Config>);
+
+#[derive(Clone)]
+pub(super) struct Config {
+    pub(super) options: Options,
+    pub(super) first: Policy,
+    pub(super) others: Vec<Policy>,
+    /// Plans that replace the first policy's.
+    pub(super) routes: Arc<ArcSwap<HashMap<String, Arc<Plan>>>>,
+    pub(super) cost_from: Option<FromRequest<u64>>,
+    pub(super) refund_if: Option<ResponsePredicate>,
+    pub(super) headers: HeaderFormat,
+    pub(super) is_shadow: bool,
+}
+
+/// A limiter, and what it counts by.
+#[derive(Clone)]
+pub(super) struct Policy {
+    pub(super) limiter: RateLimiter,
+    pub(super) key: Key,
+    pub(super) quotas_from: Option<FromRequest<Vec<Quota>>>,
+}
+
+impl Policy {
+    fn new(limiter: RateLimiter, key: Key) -> Self {
+        Self {
+            limiter,
+            key,
+            quotas_from: None,
+        }
+    }
+}
+
+impl RateLimitLayer {
+    /// Holds each `key` to one quota, or to several of different windows.
+    pub fn new(
+        redis: &Redis,
+        name: &str,
+        quotas: impl IntoIterator<Item = Quota>,
+        key: Key,
+    ) -> Self {
+        Self::from_limiter(RateLimiter::new(redis, name, quotas), key)
+    }
+
+    /// Counts requests by `key` in a limiter that the application also uses directly.
+    pub fn from_limiter(limiter: RateLimiter, key: Key) -> Self {
+        Self(Arc::new(Config {
+            options: Options::new(limiter.name(), OnFailure::Allow),
+            first: Policy::new(limiter, key),
+            others: Vec::new(),
+            routes: Arc::default(),
+            cost_from: None,
+            refund_if: None,
+            headers: HeaderFormat::default(),
+            is_shadow: false,
+        }))
+    }
+
+    /// Also counts requests by `key` in another limiter, in the same decision. Unlike with stacked
+    /// layers, a request that one refuses is charged to none.
+    #[must_use]
+    pub fn and(mut self, limiter: RateLimiter, key: Key) -> Self {
+        self.config().others.push(Policy::new(limiter, key));
+        self
+    }
+
+    /// Lets each request choose the quotas of the limiter added last, such as by its customer's
+    /// plan. `None` or an empty list leaves the usual ones.
+    #[must_use]
+    pub fn quotas_from<Q: IntoIterator<Item = Quota>>(
+        mut self,
+        choose: impl Fn(&request::Parts) -> Q + Send + Sync + 'static,
+    ) -> Self {
+        let choose = move |request: &request::Parts| Vec::from_iter(choose(request));
+        self.last_policy().quotas_from = Some(Arc::new(choose));
+        self
+    }
+
+    /// The units that each request takes, instead of one.
+    #[must_use]
+    pub fn cost(self, units: u64) -> Self {
+        self.cost_from(move |_| units)
+    }
+
+    /// Works out each request's cost. One that can never fit is refused with 400.
+    #[must_use]
+    pub fn cost_from(
+        mut self,
+        cost: impl Fn(&request::Parts) -> u64 + Send + Sync + 'static,
+    ) -> Self {
+        self.config().cost_from = Some(Arc::new(cost));
+        self
+    }
+
+    /// Gives the cost back, before the response is sent, if `predicate` is true of it.
+    ///
+    /// gRPC errors have the status 200. One that precedes all messages has a `grpc-status` header.
+    #[must_use]
+    pub fn refund_if(
+        mut self,
+        predicate: impl Fn(&response::Parts) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.config().refund_if = Some(Arc::new(predicate));
+        self
+    }
+
+    /// Chooses the response headers that describe the quotas.
+    #[must_use]
+    pub fn headers(mut self, format: HeaderFormat) -> Self {
+        self.config().headers = format;
+        self
+    }
+
+    /// Counts and reports, but refuses nothing and sends no headers. Metrics, `debug` events and
+    /// the [`Decision`](super::Decision) show what would have been refused.
+    #[must_use]
+    pub fn shadow(mut self, is_shadow: bool) -> Self {
+        self.config().is_shadow = is_shadow;
+        self
+    }
+
+    /// [`RateLimiter::fallback`] for the limiter added last. During an outage it comes before
+    /// [`on_failure`](Self::on_failure).
+    #[must_use]
+    pub fn fallback(self, quota: Quota) -> Self {
+        self.map_last_limiter(|limiter| limiter.fallback(quota))
+    }
+
+    /// [`RateLimiter::leased`] for the limiter added last.
+    #[must_use]
+    pub fn leased(self, max_block: u64) -> Self {
+        self.map_last_limiter(|limiter| limiter.leased(max_block))
+    }
+
+    /// [`RateLimiter::refusal_ttl`] for the limiter added last.
+    #[must_use]
+    pub fn refusal_ttl(self, ttl: Duration) -> Self {
+        self.map_last_limiter(|limiter| limiter.refusal_ttl(ttl))
+    }
+
+    layer_options!();
+
+    /// This layer, or the error that its quotas or options would give every request.
+    pub fn validate(self) -> Result<Self> {
+        for policy in std::iter::once(&self.0.first).chain(&self.0.others) {
+            policy.limiter.plan_for(&[])?;
+        }
+        Ok(self)
+    }
+
+    /// The first limiter: to replace its quotas, or to peek at or reset a key.
+    pub fn limiter(&self) -> &RateLimiter {
+        &self.0.first.limiter
+    }
+
+    /// Gives routes their own quotas and budgets in the first limiter, in place of its usual ones.
+    /// Each call replaces the table, for all clones of this layer. After an error the old one stays.
+    ///
+    /// A route is an axum route such as `/orders/{id}`, a gRPC method such as `/shop.Orders/Pay`,
+    /// or a path. Routes that are not listed share the usual budget.
+    pub fn set_route_quotas<R: Into<String>, Q: IntoIterator<Item = Quota>>(
+        &self,
+        routes: impl IntoIterator<Item = (R, Q)>,
+    ) -> Result<()> {
+        let current = self.0.routes.load();
+        let mut plans = HashMap::new();
+        for (route, quotas) in routes {
+            let route = route.into().trim().to_owned();
+            let wrong = |flaw: &str| Error::config(format!("the route {route:?}: {flaw}"));
+            if !route.starts_with('/') {
+                return Err(wrong("a route or gRPC method starts with a slash"));
+            }
+            if plans.contains_key(&route) {
+                return Err(wrong("it is listed twice"));
+            }
+            let plan = Plan::new(self.limiter().name(), &route, &Vec::from_iter(quotas))
+                .map_err(|error| wrong(&error.to_string()))?;
+            // An unchanged route keeps its leases and the fallback's counts.
+            let unchanged = (current.get(&route)).filter(|old| old.quotas().eq(plan.quotas()));
+            plans.insert(route, unchanged.cloned().unwrap_or(plan));
+        }
+        self.0.routes.store(Arc::new(plans));
+        Ok(())
+    }
+
+    fn config(&mut self) -> &mut Config {
+        Arc::make_mut(&mut self.0)
+    }
+
+    fn options_mut(&mut self) -> &mut Options {
+        &mut self.config().options
+    }
+
+    fn last_policy(&mut self) -> &mut Policy {
+        let config = self.config();
+        config.others.last_mut().unwrap_or(&mut config.first)
+    }
+
+    fn map_last_limiter(mut self, change: impl FnOnce(RateLimiter) -> RateLimiter) -> Self {
+        let policy = self.last_policy();
+        policy.limiter = change(policy.limiter.clone());
+        self
+    }
+}
+
+impl fmt::Debug for RateLimitLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitLayer")
+            .field("limiter", self.limiter())
+            .field("options", &self.0.options)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,132 @@
+//! Blocks of units that this process has taken from Redis, to spend without asking.
+
+use std::time::Instant;
+
+use super::decision::Usage;
+use super::local_map::{Expiring, LocalMap};
+use super::plan::Budget;
+use super::store::{Answer, RedisTime};
+
+#[derive(Default)]
+pub(super) struct Leases(LocalMap<Holding>);
+
+struct Holding {
+    block: Option<Block>,
+    /// The units asked for in this period, which is as long as a lease. No larger block is taken,
+    /// so a quiet key wastes nothing.
+    demand: u64,
+    period_ends: Instant,
+    renewal: Renewal,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Renewal {
+    Possible,
+    UnderWay,
+    /// Redis had nothing to spare, or failed. It is asked again in the next period.
+    Denied,
+}
+
+struct Block {
+    units: u64,
+    taken_at: RedisTime,
+    /// How the budget stood in Redis without this block.
+    usages: Vec<Usage>,
+    answered: Instant,
+    expires: Instant,
+}
+
+impl Expiring for Holding {
+    fn is_spent(&self, now: Instant) -> bool {
+        self.renewal != Renewal::UnderWay
+            && self.period_ends <= now
+            && self.block.as_ref().is_none_or(|block| block.expires <= now)
+    }
+}
+
+pub(super) enum Spending {
+    Spent {
+        usages: Vec<Usage>,
+        taken_at: RedisTime,
+    },
+    /// The caller must ask Redis for a block of this size, and report to [`Leases::settle`].
+    Renew(u64),
+    Nothing,
+}
+
+impl Leases {
+    pub(super) fn spend(&self, budget: &Budget, cost: u64, max_block: u64) -> Spending {
+        let now = Instant::now();
+        let new = || Holding {
+            block: None,
+            demand: 0,
+            period_ends: now,
+            renewal: Renewal::Possible,
+        };
+        let spending = self.0.visit_or_add(budget, now, new, |holding| {
+            if holding.period_ends <= now {
+                holding.demand = 0;
+                holding.period_ends = now + budget.plan.lease;
+                if holding.renewal == Renewal::Denied {
+                    holding.renewal = Renewal::Possible;
+                }
+            }
+            let wanted = holding.demand.min(max_block);
+            holding.demand = holding.demand.saturating_add(cost);
+            match &mut holding.block {
+                Some(block) if now < block.expires && cost <= block.units => block.spend(cost, now),
+                _ if holding.renewal == Renewal::Possible && wanted > cost => {
+                    holding.renewal = Renewal::UnderWay;
+                    Spending::Renew(wanted)
+                }
+                _ => Spending::Nothing,
+            }
+        });
+        spending.unwrap_or(Spending::Nothing)
+    }
+
+    /// Ends a renewal. The lease counts from when Redis was `asked`, so it ends here first.
+    pub(super) fn settle(&self, budget: &Budget, asked: Instant, answer: Option<Answer>) {
+        self.0.visit(budget, |holding| {
+            holding.renewal = Renewal::Denied;
+            if let Some(answer) = answer.filter(|answer| answer.leased > 0) {
+                holding.renewal = Renewal::Possible;
+                holding.block = Some(Block {
+                    units: answer.leased,
+                    taken_at: answer.at,
+                    usages: answer.usages,
+                    answered: Instant::now(),
+                    expires: asked + answer.lease,
+                });
+            }
+        });
+    }
+
+    /// Puts back what a refused request spent, if its block is still held.
+    pub(super) fn put_back(&self, budget: &Budget, cost: u64, taken_at: RedisTime) {
+        self.0.visit(budget, |holding| {
+            if let Some(block) = (holding.block.as_mut()).filter(|held| held.taken_at == taken_at) {
+                block.units += cost;
+            }
+        });
+    }
+
+    pub(super) fn forget(&self, budget: &Budget) {
+        self.0.remove(budget);
+    }
+}
+
+impl Block {
+    fn spend(&mut self, cost: u64, now: Instant) -> Spending {
+        self.units -= cost;
+        let age = now.saturating_duration_since(self.answered);
+        let usages = self.usages.iter().map(|usage| Usage {
+            remaining: usage.remaining.saturating_add(self.units),
+            ..usage.aged(age)
+        });
+        Spending::Spent {
+            usages: usages.collect(),
+            taken_at: self.taken_at,
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The limiter that works without HTTP.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use parking_lot::RwLock;
+
+use super::attempt::Attempt;
+use super::decision::Decision;
+use super::fallback::Fallback;
+use super::leases::Leases;
+use super::plan::{Budget, Plan};
+use super::quota::Quota;
+use super::refusals::Refusals;
+use super::store::{Answer, Request, Store};
+use crate::client::{Batcher, Keyspace, Redis};
+use crate::error::{Error, Result};
+
+const DEFAULT_REFUSAL_TTL: Duration = Duration::from_secs(1);
+const MAX_CHOSEN_PLANS: usize = 4096;
+
+/// Counts what each key uses, exactly, across all replicas that give it the same name.
+///
+/// Clones are cheap, and share their quotas. An option that was set wrongly fails every operation
+/// with a [`Config`](crate::ErrorKind::Config) error; [`validate`](Self::validate) finds it at once.
+///
+/// ```no_run
+/// use redis_layers::rate_limit::{Quota, RateLimiter};
+///
+/// # async fn run(redis: redis_layers::Redis) -> redis_layers::Result<()> {
+/// let mail = RateLimiter::new(&redis, "mail", [Quota::per_second(10), Quota::per_day(1000)]);
+/// if let Some(wait) = mail.check("alice").await?.retry_after() {
+///     println!("try again in {wait:?}");
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct RateLimiter(pub(super) Arc<Settings>);
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) shared: Arc<Shared>,
+    pub(super) refusal_ttl: Duration,
+    pub(super) max_block: Option<u64>,
+    pub(super) fallback: Option<Arc<Fallback>>,
+    mistake: Option<Error>,
+}
+
+/// What clones share, whichever options they go on to set.
+pub(super) struct Shared {
+    pub(super) name: Arc<str>,
+    keyspace: Keyspace,
+    batcher: Batcher<Store>,
+    plan: ArcSwap<Result<Arc<Plan>>>,
+    /// The plans of quotas that requests chose for themselves.
+    chosen_plans: RwLock<HashMap<Vec<Quota>, Arc<Plan>>>,
+    pub(super) refusals: Refusals,
+    pub(super) leases: Leases,
+}
+
+impl RateLimiter {
+    /// A limiter with one quota, or with up to 16 of different windows that must all have room.
+    pub fn new(redis: &Redis, name: &str, quotas: impl IntoIterator<Item = Quota>) -> Self {
+        Self::with_store(Store::new(redis), name, &Vec::from_iter(quotas))
+    }
+
+    pub(super) fn with_store(store: Store, name: &str, quotas: &[Quota]) -> Self {
+        let shared = Shared {
+            name: name.into(),
+            keyspace: Keyspace::new(&store.redis, "rate1", name),
+            batcher: Batcher::new(store),
+            plan: ArcSwap::from_pointee(Plan::new(name, "", quotas)),
+            chosen_plans: RwLock::default(),
+            refusals: Refusals::default(),
+            leases: Leases::default(),
+        };
+        Self(Arc::new(Settings {
+            shared: Arc::new(shared),
+            refusal_ttl: DEFAULT_REFUSAL_TTL,
+            max_block: None,
+            fallback: None,
+            mistake: None,
+        }))
+    }
+
+    /// For how long a request that Redis refused is refused again without asking, unless it would
+    /// be allowed sooner. The default is one second, and zero always asks.
+    ///
+    /// A refund or reset on another replica can go unnoticed for this long.
+    #[must_use]
+    pub fn refusal_ttl(mut self, ttl: Duration) -> Self {
+        Arc::make_mut(&mut self.0).refusal_ttl = ttl;
+        self
+    }
+
+    /// Takes the units of busy keys from Redis in blocks of up to `max_block`, and spends them
+    /// without asking.
+    ///
+    /// No more is admitted than the quota allows, but less may be. A block is held for a tenth of
+    /// the window and a second at most, and what is then left of it is lost.
+    #[must_use]
+    pub fn leased(mut self, max_block: u64) -> Self {
+        let settings = Arc::make_mut(&mut self.0);
+        settings.max_block = Some(max_block);
+        if max_block < 2 {
+            settings.mistake = Some(Error::config("`leased` needs a block of at least 2 units"));
+        }
+        self
+    }
+
+    /// While Redis is down, limits each key to `quota` in this process instead of failing.
+    ///
+    /// It is counted as a token bucket without a block period, whatever the quota says.
+    #[must_use]
+    pub fn fallback(mut self, quota: Quota) -> Self {
+        let settings = Arc::make_mut(&mut self.0);
+        match Fallback::new(&settings.shared.name, quota) {
+            Ok(fallback) => settings.fallback = Some(Arc::new(fallback)),
+            Err(mistake) => settings.mistake = Some(mistake),
+        }
+        self
+    }
+
+    /// This limiter, or the error that its quotas or options would give every operation.
+    pub fn validate(self) -> Result<Self> {
+        self.plan_for(&[]).map(|_| self)
+    }
+
+    /// Replaces the quotas of this limiter and its clones. After an error the old ones stay.
+    ///
+    /// What a key has used carries over to a quota with the same window and algorithm.
+    pub fn set_quotas(&self, quotas: impl IntoIterator<Item = Quota>) -> Result<()> {
+        let plan = Plan::new(self.name(), "", &Vec::from_iter(quotas))?;
+        // Loading the same configuration again keeps leases and the fallback's counts.
+        if !(self.plan_for(&[])).is_ok_and(|current| current.quotas().eq(plan.quotas())) {
+            self.0.shared.plan.store(Arc::new(Ok(plan)));
+        }
+        Ok(())
+    }
+
+    /// Takes one unit from `key`, if every quota has room for it.
+    pub async fn check(&self, key: impl AsRef<[u8]>) -> Result<Decision> {
+        self.attempt(key).check().await
+    }
+
+    /// Says whether `key` has a unit left, and takes nothing.
+    pub async fn peek(&self, key: impl AsRef<[u8]>) -> Result<Decision> {
+        self.attempt(key).peek().await
+    }
+
+    /// Waits until a unit can be taken from `key`. See [`Attempt::wait`].
+    pub async fn wait(&self, key: impl AsRef<[u8]>, max_wait: Duration) -> Result<Decision> {
+        self.attempt(key).wait(max_wait).await
+    }
+
+    /// Gives `units` back to `key`. See [`Attempt::refund`].
+    pub async fn refund(&self, key: impl AsRef<[u8]>, units: u64) -> Result<()> {
+        self.attempt(key).cost(units).refund().await
+    }
+
+    /// Forgets what `key` has used, and lifts its block.
+    pub async fn reset(&self, key: impl AsRef<[u8]>) -> Result<()> {
+        self.attempt(key).reset().await
+    }
+
+    /// Starts on an operation with another cost, other quotas or more limiters.
+    pub fn attempt(&self, key: impl AsRef<[u8]>) -> Attempt {
+        Attempt::new(self, key.as_ref())
+    }
+
+    pub(super) fn name(&self) -> &Arc<str> {
+        &self.0.shared.name
+    }
+
+    pub(super) fn redis(&self) -> &Redis {
+        &self.0.shared.batcher.batch().redis
+    }
+
+    pub(super) fn budget(&self, plan: Arc<Plan>, key: &[u8]) -> Budget {
+        let key = self.0.shared.keyspace.key(key);
+        Budget { plan, key }
+    }
+
+    /// The plan of the `chosen` quotas, or the limiter's own if there are none.
+    pub(super) fn plan_for(&self, chosen: &[Quota]) -> Result<Arc<Plan>> {
+        if let Some(mistake) = &self.0.mistake {
+            return Err(mistake.clone());
+        }
+        let shared = &self.0.shared;
+        if chosen.is_empty() {
+            return Result::clone(&shared.plan.load());
+        }
+        if let Some(plan) = shared.chosen_plans.read().get(chosen) {
+            return Ok(Arc::clone(plan));
+        }
+        let plan = Plan::new(&shared.name, "", chosen)?;
+        let mut plans = shared.chosen_plans.write();
+        if plans.len() >= MAX_CHOSEN_PLANS {
+            plans.clear();
+        }
+        Ok(Arc::clone(plans.entry(chosen.to_vec()).or_insert(plan)))
+    }
+
+    pub(super) async fn submit(&self, request: Request) -> Result<Answer> {
+        let first = request.budgets.first();
+        let group = first.map_or(0, |budget| self.redis().batch_group(&budget.key));
+        self.0.shared.batcher.submit(group, request).await?
+    }
+}
+
+impl fmt::Debug for RateLimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quotas = (self.plan_for(&[])).map(|plan| Vec::from_iter(plan.quotas()));
+        f.debug_struct("RateLimiter")
+            .field("name", self.name())
+            .field("quotas", &quotas)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,113 @@
+-- Part of decide.lua. The key is a sorted set with an entry for each call that took units. The score
+-- is the time in Unix microseconds. The member is `before:units`, where `before` is the sum of all
+-- earlier units modulo 2^48, so that the two ends of the log give its total.
+local function sliding_log()
+  local log = {}
+  local WRAP = 2 ^ 48
+  local now_micros = seconds * 1e6 + micros
+
+  local function entry(found)
+    local before, units = match(found[1] or '', '^(%d+):(%d+)$')
+    return before and {
+      member = found[1], before = tonumber(before), units = tonumber(units), at = tonumber(found[2]),
+    }
+  end
+
+  local function entry_at(key, rank)
+    return entry(redis.call('ZRANGE', key, rank, rank, 'WITHSCORES'))
+  end
+
+  -- The units from the oldest live entry up to and including `last`.
+  local function units_through(c, last)
+    return (last.before + last.units - c.oldest.before) % WRAP
+  end
+
+  local function load(c)
+    local found = redis.pcall('ZRANGEBYSCORE', c.key, '(' .. c.cutoff, '+inf', 'WITHSCORES', 'LIMIT', '0', '1')
+    if found.err then
+      if string.find(found.err, 'WRONGTYPE', 1, true) then return nil end
+      error(found)
+    end
+    c.stored, c.pending, c.oldest, c.newest = 0, 0, nil, nil
+    if found[1] then
+      c.oldest, c.newest = entry(found), entry_at(c.key, '-1')
+      if not (c.oldest and c.newest) then return nil end
+      c.stored = units_through(c, c.newest)
+    end
+    return c
+  end
+
+  function log.read(key, _, rule)
+    return load({ key = key, cutoff = format('%d', now_micros - rule.window * 1000) })
+  end
+
+  function log.room(c, rule)
+    return max(rule.capacity - c.stored - c.pending, 0)
+  end
+
+  -- The time of the entry whose expiry brings the units freed to `needed`.
+  local function freed_at(c, needed)
+    if needed > c.stored then return c.pending_at end
+    if needed <= c.oldest.units then return c.oldest.at end
+    local low = redis.call('ZCOUNT', c.key, '-inf', c.cutoff)
+    local high, at = redis.call('ZCARD', c.key) - 1, c.newest.at
+    while low < high do
+      local rank = floor((low + high) / 2)
+      local middle = entry_at(c.key, rank)
+      if middle and units_through(c, middle) >= needed then
+        high, at = rank, middle.at
+      else
+        low = rank + 1
+      end
+    end
+    return at
+  end
+
+  function log.wait(c, rule, units)
+    local at = freed_at(c, c.stored + c.pending + units - rule.capacity)
+    return ceil((at - now_micros) / 1000) + rule.window
+  end
+
+  -- Leased units are logged at the end of their lease, since they may be spent that late. Times
+  -- never go backwards, whatever the clock does.
+  function log.take(c, _, units, lease)
+    c.pending_at = max(now_micros + lease * 1000, c.pending_at or 0, c.newest and c.newest.at or 0)
+    c.pending = c.pending + units
+  end
+
+  local function add(c, at, before, units)
+    redis.call('ZADD', c.key, format('%d', at), format('%d:%d', before % WRAP, units))
+  end
+
+  function log.write(c, rule)
+    if c.pending == 0 then return end
+    local newest = c.newest
+    -- Entries with equal scores would be ordered by their text, so they are merged.
+    if newest and newest.at == c.pending_at then
+      add(c, newest.at, newest.before, newest.units + c.pending)
+      redis.call('ZREM', c.key, newest.member)
+    else
+      add(c, c.pending_at, newest and newest.before + newest.units or 0, c.pending)
+    end
+    redis.call('PEXPIREAT', c.key, format('%d', ceil(c.pending_at / 1000) + rule.window))
+    redis.call('ZREMRANGEBYSCORE', c.key, '-inf', c.cutoff)
+  end
+
+  -- The newest units go, since the sums allow no gap in the middle.
+  function log.give(c, rule, units, taken_at)
+    if taken_at + rule.window <= now then return end
+    local unwritten = min(units, c.pending)
+    c.pending, units = c.pending - unwritten, min(units - unwritten, c.stored)
+    if units == 0 then return end
+    local last = c.newest
+    while last do
+      if last.units > units then add(c, last.at, last.before, last.units - units) end
+      redis.call('ZREM', c.key, last.member)
+      units = units - last.units
+      last = units > 0 and entry_at(c.key, '-1')
+    end
+    if not load(c) then c.stored, c.oldest, c.newest = 0, nil, nil end
+  end
+
+  return log
+end

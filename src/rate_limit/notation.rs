@@ -1,0 +1,189 @@
+//! Quotas as text and in serde: `100/min; burst=20`.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::quota::{Algorithm, Quota};
+use crate::error::{Error, Result};
+
+const DAY: u64 = 86_400_000;
+
+/// Milliseconds, and the spellings in the singular.
+const UNITS: [(u64, &[&str]); 7] = [
+    (1, &["ms", "msec", "millisecond"]),
+    (1000, &["s", "sec", "second"]),
+    (60_000, &["m", "min", "minute"]),
+    (3_600_000, &["h", "hr", "hour"]),
+    (DAY, &["d", "day"]),
+    (7 * DAY, &["w", "week"]),
+    (30 * DAY, &["mo", "month"]),
+];
+
+const ALGORITHMS: [(Algorithm, &str); 4] = [
+    (Algorithm::TokenBucket, "token_bucket"),
+    (Algorithm::FixedWindow, "fixed_window"),
+    (Algorithm::SlidingLog, "sliding_log"),
+    (Algorithm::SlidingCounter, "sliding_counter"),
+];
+
+/// A duration in the largest unit that divides it, such as `90s`. Key names hold this text.
+pub(super) struct Period(pub(super) Duration);
+
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nanos = self.0.as_nanos();
+        for (millis, names) in UNITS[..5].iter().rev() {
+            let unit = u128::from(*millis) * 1_000_000;
+            if nanos > 0 && nanos.is_multiple_of(unit) {
+                return write!(f, "{}{}", nanos / unit, names[0]);
+            }
+        }
+        write!(f, "{:?}", self.0)
+    }
+}
+
+fn number(text: &str) -> Result<u64, String> {
+    let parsed = text.trim().replace('_', "").parse();
+    parsed.map_err(|_| format!("{:?} is not a whole number", text.trim()))
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let (count, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let named = |unit: &str| UNITS.iter().find(|(_, names)| names.contains(&unit));
+    let (millis, _) = named(unit)
+        .or_else(|| named(unit.strip_suffix('s')?))
+        .ok_or_else(|| format!("{text:?} is not a period such as min, 10s, 500ms or 2 hours"))?;
+    let count = if count.is_empty() { 1 } else { number(count)? };
+    Ok(Duration::from_millis(count.saturating_mul(*millis)))
+}
+
+fn snake_case(text: &str) -> String {
+    text.trim().to_ascii_lowercase().replace(['-', ' '], "_")
+}
+
+fn parse(text: &str) -> Result<Quota, String> {
+    let text = text.to_ascii_lowercase();
+    let (rate, options) = text.split_once(';').unwrap_or((&text, ""));
+    let (limit, window) = rate
+        .split_once('/')
+        .or_else(|| rate.split_once("per"))
+        .ok_or("write a limit and a window, such as 100/min")?;
+    let mut quota = Quota::new(number(limit)?, period(window)?);
+    for option in options.split(';').filter(|text| !text.trim().is_empty()) {
+        let (name, value) = option.split_once('=').unwrap_or((option, ""));
+        quota = match snake_case(name).as_str() {
+            "burst" => quota.burst(number(value)?),
+            "algorithm" => quota.algorithm(algorithm(value)?),
+            "block_for" => quota.block_for(period(value)?),
+            name => return Err(format!("{name:?} is not burst, algorithm or block_for")),
+        };
+    }
+    Ok(quota)
+}
+
+fn algorithm(text: &str) -> Result<Algorithm, String> {
+    let wanted = snake_case(text);
+    let found = ALGORITHMS.iter().find(|(_, name)| *name == wanted);
+    found.map(|(algorithm, _)| *algorithm).ok_or_else(|| {
+        let names = ALGORITHMS.map(|(_, name)| name).join(", ");
+        format!("{wanted:?} is not an algorithm: choose from {names}")
+    })
+}
+
+/// Reads a name such as `sliding_log`, in any letter case.
+impl TryFrom<String> for Algorithm {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        algorithm(&name).map_err(Error::config)
+    }
+}
+
+/// Reads `100/min`, `10 per 500ms` or `5/min; burst=2; block_for=1h`, and validates the result.
+///
+/// The units are `ms`, `s`, `min`, `hour`, `day`, `week` and `month`, which is 30 days.
+impl FromStr for Quota {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse(text)
+            .map_err(|flaw| Error::config(format!("{text:?} is not a quota: {flaw}")))?
+            .validate()
+    }
+}
+
+impl fmt::Display for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.limit, Period(self.window))?;
+        if let Some(burst) = self.burst {
+            write!(f, "; burst={burst}")?;
+        }
+        for (algorithm, name) in ALGORITHMS {
+            if algorithm == self.algorithm && algorithm != Algorithm::default() {
+                write!(f, "; algorithm={name}")?;
+            }
+        }
+        if let Some(period) = self.block_for {
+            write!(f, "; block_for={}", Period(period))?;
+        }
+        Ok(())
+    }
+}
+
+impl Serialize for Quota {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Quota {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Binary formats cannot say what they hold.
+        if deserializer.is_human_readable() {
+            deserializer.deserialize_any(TextOrTable)
+        } else {
+            deserializer.deserialize_str(TextOrTable)
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    rate: String,
+    burst: Option<u64>,
+    algorithm: Option<Algorithm>,
+    block_for: Option<String>,
+}
+
+struct TextOrTable;
+
+impl<'de> Visitor<'de> for TextOrTable {
+    type Value = Quota;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a quota such as \"100/min\", or a table with a `rate`")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Quota, E> {
+        text.parse().map_err(E::custom)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Quota, A::Error> {
+        let table = Table::deserialize(MapAccessDeserializer::new(map))?;
+        let wrong = |field: &str, flaw: String| de::Error::custom(format!("`{field}`: {flaw}"));
+        let mut quota = parse(&table.rate).map_err(|flaw| wrong("rate", flaw))?;
+        quota.burst = table.burst.or(quota.burst);
+        quota.algorithm = table.algorithm.unwrap_or(quota.algorithm);
+        if let Some(text) = table.block_for {
+            quota = quota.block_for(period(&text).map_err(|flaw| wrong("block_for", flaw))?);
+        }
+        quota.validate().map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,188 @@
+//! Applies the layer to a request.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, Request, Response};
+use tower_service::Service;
+
+use super::charge::{Charge, DECISIONS};
+use super::decision::{Basis, Decision};
+use super::headers;
+use super::layer::{Config, Policy, RateLimitLayer};
+use super::plan::Plan;
+use super::share::Share;
+use super::store::Operation;
+use crate::error::Result;
+use crate::middleware::{
+    Protocol, Rejection, RejectionKind, ResponseBody, ResponseFuture, layer_service, original_uri,
+    take_ready,
+};
+use crate::{compat, telemetry};
+
+type Headers = Vec<(HeaderName, HeaderValue)>;
+
+layer_service!(
+    /// The service of a [`RateLimitLayer`].
+    RateLimitService,
+    RateLimitLayer
+);
+
+impl<S, B, R> Service<Request<B>> for RateLimitService<S>
+where
+    S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    B: Send + 'static,
+    R: Send + 'static,
+{
+    type Response = Response<ResponseBody<R>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S::Future, R, S::Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let config = &self.layer.0;
+        let (mut parts, body) = request.into_parts();
+        let mut charge = match config.charge_for(&mut parts) {
+            Ok(Some(charge)) => charge,
+            Err(rejection) if !config.is_shadow => {
+                return ResponseFuture::ready(config.reject(&parts, rejection));
+            }
+            uncounted => {
+                if let Err(rejection) = uncounted {
+                    tracing::debug!(layer = %config.options.name, %rejection, "would refuse");
+                }
+                publish(Decision::unchecked(), &mut parts);
+                return ResponseFuture::inner(self.inner.call(Request::from_parts(parts, body)));
+            }
+        };
+
+        let needs_response = config.refund_if.is_some() || !config.headers.only_appends();
+        let local = match charge.decide_locally() {
+            Some(decision) if !needs_response || !(decision.is_allowed() || config.is_shadow) => {
+                return match config.admit(Ok(decision), &mut parts) {
+                    Ok(headers) => {
+                        let response = self.inner.call(Request::from_parts(parts, body));
+                        ResponseFuture::inner_with(response, headers)
+                    }
+                    Err(rejection) => ResponseFuture::ready(config.reject(&parts, rejection)),
+                };
+            }
+            local => local,
+        };
+
+        let config = Arc::clone(config);
+        let mut inner = take_ready(&mut self.inner);
+        ResponseFuture::boxed(async move {
+            let decision = match local {
+                Some(decision) => Ok(decision),
+                None => charge.decide(Operation::Check).await,
+            };
+            let mut headers = match config.admit(decision, &mut parts) {
+                Ok(headers) => headers,
+                Err(rejection) => return Ok(config.reject(&parts, rejection)),
+            };
+            let response = inner.call(Request::from_parts(parts, body)).await?;
+            let (mut head, body) = response.into_parts();
+            if (config.refund_if.as_ref()).is_some_and(|is_refunded| is_refunded(&head)) {
+                // After a failure the request stays counted, as its headers already say.
+                if let Ok(usages) = Box::pin(charge.refund()).await {
+                    let basis = Basis::Redis;
+                    headers = config.render(&Decision { usages, basis });
+                }
+            }
+            headers::merge(headers, &mut head.headers);
+            Ok(Response::from_parts(head, ResponseBody::inner(body)))
+        })
+    }
+}
+
+impl Config {
+    /// What the request is to be charged, or `None` if it is skipped.
+    fn charge_for(&self, request: &mut Parts) -> Result<Option<Charge>, Rejection> {
+        if self.options.skips(request) {
+            return Ok(None);
+        }
+        let mut shares = Vec::with_capacity(1 + self.others.len());
+        shares.push(self.first.share(self.route_plan(request), request)?);
+        for policy in &self.others {
+            shares.push(policy.share(None, request)?);
+        }
+        let cost = self.cost_from.as_ref().map_or(1, |cost| cost(request));
+        Ok(Some(Charge::new(shares, cost)?))
+    }
+
+    fn route_plan(&self, request: &Parts) -> Option<Arc<Plan>> {
+        let routes = self.routes.load();
+        if routes.is_empty() {
+            return None;
+        }
+        let by_route = compat::route(request).and_then(|route| routes.get(route));
+        let plan = by_route.or_else(|| routes.get(original_uri(request).path()));
+        plan.cloned()
+    }
+
+    /// The headers for the response, if the request goes on to the inner service.
+    fn admit(&self, decision: Result<Decision>, request: &mut Parts) -> Result<Headers, Rejection> {
+        let decision = match decision {
+            Ok(decision) => decision,
+            Err(error) => match self.options.tolerate(error) {
+                Err(rejection) if !self.is_shadow => return Err(rejection),
+                _ => Decision::unchecked(),
+            },
+        };
+        let headers = self.render(&decision);
+        match decision.retry_after() {
+            Some(wait) if self.is_shadow => {
+                telemetry::count(DECISIONS, &self.options.name, "shadowed");
+                tracing::debug!(layer = %self.options.name, ?wait, "would refuse");
+            }
+            Some(wait) => {
+                let rejection = Rejection::new(RejectionKind::RateLimited, "too many requests");
+                return Err(rejection.with_retry_after(wait).with_headers(headers));
+            }
+            None => {}
+        }
+        publish(decision, request);
+        Ok(headers)
+    }
+
+    fn render(&self, decision: &Decision) -> Headers {
+        if self.is_shadow {
+            return Vec::new();
+        }
+        self.headers.render(decision)
+    }
+
+    fn reject<R>(&self, request: &Parts, rejection: Rejection) -> Response<ResponseBody<R>> {
+        (self.options).reject(&Protocol::of(&request.headers), rejection)
+    }
+}
+
+impl Policy {
+    /// The route's plan comes first, then the one that the request chooses, then the limiter's.
+    fn share(&self, route: Option<Arc<Plan>>, request: &mut Parts) -> Result<Share, Rejection> {
+        let plan = match (route, &self.quotas_from) {
+            (Some(plan), _) => plan,
+            (None, Some(choose)) => self.limiter.plan_for(&choose(request))?,
+            (None, None) => self.limiter.plan_for(&[])?,
+        };
+        Ok(Share::new(&self.limiter, plan, &self.key.extract(request)?))
+    }
+}
+
+/// Makes the decision known to handlers, together with that of any outer layer.
+fn publish(mut decision: Decision, request: &mut Parts) {
+    match request.extensions.get_mut::<Decision>() {
+        Some(_) if decision.basis == Basis::Unchecked => {}
+        Some(outer) => {
+            outer.basis = decision.basis;
+            outer.usages.append(&mut decision.usages);
+        }
+        None => drop(request.extensions.insert(decision)),
+    }
+}

@@ -1,0 +1,159 @@
+//! One limiter's part in a decision.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::decision::Usage;
+use super::leases::Spending;
+use super::limiter::RateLimiter;
+use super::plan::{Budget, Plan};
+use super::store::{Operation, RedisTime, Request};
+use crate::error::Result;
+
+/// Where a share's cost was taken from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Payment {
+    None,
+    Lease(RedisTime),
+    Redis(RedisTime),
+    Fallback,
+}
+
+#[derive(Clone)]
+pub(super) struct Share {
+    pub(super) limiter: RateLimiter,
+    pub(super) budget: Budget,
+    pub(super) payment: Payment,
+    /// Empty until the share is decided.
+    pub(super) usages: Vec<Usage>,
+}
+
+impl Share {
+    pub(super) fn new(limiter: &RateLimiter, plan: Arc<Plan>, key: &[u8]) -> Self {
+        Self {
+            limiter: limiter.clone(),
+            budget: limiter.budget(plan, key),
+            payment: Payment::None,
+            usages: Vec::new(),
+        }
+    }
+
+    pub(super) fn is_decided(&self) -> bool {
+        !self.usages.is_empty()
+    }
+
+    pub(super) fn refuses(&self) -> bool {
+        self.usages.iter().any(Usage::refuses)
+    }
+
+    /// Whether one script call can decide both.
+    pub(super) fn can_join(&self, other: &Self) -> bool {
+        let redis = self.limiter.redis();
+        redis.is_same(other.limiter.redis())
+            && redis.batch_group(&self.budget.key) == redis.batch_group(&other.budget.key)
+    }
+
+    /// Decides by a lease or a recent refusal, if there is one.
+    pub(super) fn decide_locally(&mut self, cost: u64) {
+        let settings = &self.limiter.0;
+        let can_lease = !self.budget.plan.lease.is_zero();
+        if let Some(max_block) = settings.max_block.filter(|_| can_lease) {
+            match settings.shared.leases.spend(&self.budget, cost, max_block) {
+                Spending::Spent { usages, taken_at } => {
+                    (self.usages, self.payment) = (usages, Payment::Lease(taken_at));
+                    return;
+                }
+                Spending::Renew(units) => self.renew_lease(units),
+                Spending::Nothing => {}
+            }
+        }
+        if !settings.refusal_ttl.is_zero() {
+            self.usages = (settings.shared.refusals.recall(&self.budget, cost)).unwrap_or_default();
+        }
+    }
+
+    /// No request waits for this: until the block arrives they are decided by Redis as usual.
+    fn renew_lease(&self, units: u64) {
+        let request = self.request(Operation::Lease(self.budget.plan.lease), units);
+        let (limiter, budget) = (self.limiter.clone(), self.budget.clone());
+        self.limiter.redis().spawn(async move {
+            let asked = Instant::now();
+            let answer = limiter.submit(request).await;
+            limiter.0.shared.leases.settle(&budget, asked, answer.ok());
+        });
+    }
+
+    pub(super) fn remember_refusal(&self, cost: u64, asked: Instant) {
+        let settings = &self.limiter.0;
+        let (refusals, ttl) = (&settings.shared.refusals, settings.refusal_ttl);
+        refusals.remember(&self.budget, cost, &self.usages, asked, ttl);
+    }
+
+    pub(super) fn decide_by_fallback(&mut self, cost: u64, takes: bool) {
+        if let Some(fallback) = &self.limiter.0.fallback {
+            self.usages = vec![fallback.check(&self.budget, cost, takes)];
+            if takes && !self.refuses() {
+                self.payment = Payment::Fallback;
+            }
+        }
+    }
+
+    /// Undoes a payment that was made in this process.
+    pub(super) fn put_back(&mut self, cost: u64) {
+        let settings = &self.limiter.0;
+        match (self.payment, &settings.fallback) {
+            (Payment::Lease(at), _) => settings.shared.leases.put_back(&self.budget, cost, at),
+            (Payment::Fallback, Some(fallback)) => fallback.refund(&self.budget, cost),
+            _ => return,
+        }
+        self.payment = Payment::None;
+        for usage in &mut self.usages {
+            usage.remaining = usage.remaining.saturating_add(cost);
+        }
+    }
+
+    /// Gives `cost` back, and says how the budget stands then.
+    pub(super) async fn refund(&self, cost: u64) -> Result<Vec<Usage>> {
+        let settings = &self.limiter.0;
+        let refund_locally = || {
+            let fallback = settings.fallback.as_ref()?;
+            fallback.refund(&self.budget, cost);
+            Some(vec![fallback.check(&self.budget, 0, false)])
+        };
+        let taken_at = match self.payment {
+            Payment::Lease(at) | Payment::Redis(at) => Some(at),
+            Payment::Fallback => return Ok(refund_locally().unwrap_or_default()),
+            Payment::None => None,
+        };
+        let request = self.request(Operation::Refund { taken_at }, cost);
+        let answer = self.limiter.submit(request).await;
+        settings.shared.refusals.forget(&self.budget);
+        match answer {
+            Ok(answer) => Ok(answer.usages),
+            // Whoever refunds during an outage was most likely charged during it.
+            Err(error) if error.is_outage() && taken_at.is_none() => refund_locally().ok_or(error),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) async fn reset(&self) -> Result<()> {
+        let settings = &self.limiter.0;
+        if let Some(fallback) = &settings.fallback {
+            fallback.forget(&self.budget);
+        }
+        let keys = Vec::from_iter(self.budget.keys());
+        let unlink = self.limiter.redis().command_at("UNLINK", &self.budget.key);
+        let unlinked = unlink.arg(keys).run::<()>().await;
+        settings.shared.refusals.forget(&self.budget);
+        settings.shared.leases.forget(&self.budget);
+        unlinked
+    }
+
+    fn request(&self, operation: Operation, units: u64) -> Request {
+        Request {
+            operation,
+            units,
+            budgets: vec![self.budget.clone()],
+        }
+    }
+}
