@@ -23,6 +23,8 @@ mod layer;
 mod leases;
 mod limiter;
 mod local_map;
+#[cfg(all(test, feature = "testing"))]
+mod model_tests;
 mod notation;
 mod plan;
 mod quota;
