@@ -1,1 +1,54 @@
-//! The `queue` pattern.
+//! Job queues: a reliable [`Queue`] on Streams, and a simple [`ListQueue`].
+//!
+//! A [`Queue`] gives every job to each of its [groups](Group) at least once. A [`Worker`] retries
+//! failures with back-off, takes over from workers that died, and keeps what never succeeds as
+//! [dead letters](DeadLetter). A [`ListQueue`] gives a job to one caller at most once.
+//!
+//! ```no_run
+//! use redis_layers::queue::Queue;
+//!
+//! # async fn run(redis: redis_layers::Redis) -> redis_layers::Result<()> {
+//! let receipts = Queue::<u64>::new(&redis, "receipts");
+//! receipts.enqueue(&1042).await?;
+//!
+//! let shutdown = async { tokio::signal::ctrl_c().await.unwrap_or_default() };
+//! let worker = receipts.worker("mailers").concurrency(8);
+//! worker
+//!     .run_fn(
+//!         |job| async move {
+//!             println!("receipt for order {}", job.value());
+//!             Ok(())
+//!         },
+//!         shutdown,
+//!     )
+//!     .await
+//! # }
+//! ```
+
+mod attempt;
+mod consumer;
+mod dead_letter;
+mod enqueue;
+mod entry;
+mod group;
+mod intake;
+mod job;
+mod job_id;
+mod limits;
+mod list;
+mod reliable;
+mod store;
+mod worker;
+
+pub use dead_letter::DeadLetter;
+pub use enqueue::{Enqueued, NewJob};
+pub use group::{Group, GroupStats};
+pub use job::{GiveUp, Job};
+pub use job_id::JobId;
+pub use list::ListQueue;
+pub use reliable::Queue;
+pub use worker::Worker;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/queue.md")]
+struct Manual;

@@ -1,0 +1,185 @@
+//! A running worker's calls to Redis.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{ToRedisArgs, Value};
+
+use super::entry::{self, Entry, Place};
+use super::store::{Store, script};
+use super::worker::WorkerOptions;
+use crate::client::{Batch, Dedicated, Script, millis};
+use crate::error::{Error, Result};
+use crate::telemetry;
+
+static TEND: Script = script!(worker, "tend");
+static REPORT: Script = script!(worker, "report");
+static LEAVE: Script = script!(worker, "leave");
+
+pub(super) const JOBS_METRIC: &str = "redis_layers_queue_jobs_total";
+
+pub(super) struct Consumer {
+    pub(super) store: Store,
+    pub(super) group: Arc<str>,
+    pub(super) options: WorkerOptions,
+    name: String,
+    retention_millis: u64,
+}
+
+/// What a worker has to say of a job that it holds.
+#[derive(Clone, Debug)]
+pub(super) enum Verdict {
+    Running,
+    Done,
+    Failed(String),
+    Hopeless(String),
+    /// Handed back, without using an attempt.
+    Released,
+}
+
+/// What Redis made of a [`Verdict`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Running,
+    Done,
+    Retried,
+    Dead,
+    Released,
+    Lost,
+}
+
+impl Outcome {
+    const ALL: [Self; 6] = [
+        Self::Done,
+        Self::Running,
+        Self::Retried,
+        Self::Dead,
+        Self::Released,
+        Self::Lost,
+    ];
+
+    pub(super) fn label(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Retried => "retried",
+            Self::Dead => "dead",
+            Self::Released => "released",
+            Self::Lost => "lost",
+        }
+    }
+}
+
+pub(super) struct Tended {
+    pub(super) retries: Vec<Entry>,
+    pub(super) more_due_in: Option<Duration>,
+    pub(super) has_more_to_sweep: bool,
+}
+
+impl Consumer {
+    pub(super) fn new(
+        store: Store,
+        group: Arc<str>,
+        options: WorkerOptions,
+        retention_millis: u64,
+    ) -> Self {
+        // The token keeps a new worker from passing for a dead one. The lease tells other workers,
+        // whose own may be shorter, how long to wait for this one.
+        let (token, lease) = (store.redis.unique_token(), millis(options.lease));
+        Self {
+            name: format!("{}:{token}@{lease}ms", options.name),
+            store,
+            group,
+            options,
+            retention_millis,
+        }
+    }
+
+    /// Takes up to `room` new jobs, waiting up to `wait` for the first.
+    pub(super) async fn read(
+        &self,
+        connection: &mut Dedicated,
+        room: usize,
+        wait: Duration,
+    ) -> Result<Vec<Entry>> {
+        let stream = self.store.stream();
+        let call = self.store.redis.command_at("XREADGROUP", stream);
+        let call = call
+            .arg(("GROUP", &*self.group, &self.name, "COUNT", room))
+            .arg((!wait.is_zero()).then(|| ("BLOCK", millis(wait))))
+            .arg(("STREAMS", stream, ">"));
+        entry::from_read(call.run_on(connection, wait).await?)
+    }
+
+    /// Creates the group if need be, moves what is due, and takes up to `room` retries.
+    pub(super) async fn tend(&self, room: usize, sweeps: bool) -> Result<Tended> {
+        let Store { redis, name, keys } = &self.store;
+        let call = redis.script(&TEND, keys.iter()).arg(self.arguments());
+        let reply: (i64, bool, u64, u64, u64, Value) = call.arg((room, sweeps)).run().await?;
+        let (wait, has_more_to_sweep, depth, reclaimed, buried, retries) = reply;
+
+        telemetry::gauge("redis_layers_queue_depth", name, depth as f64);
+        if reclaimed > 0 {
+            let (queue, group) = (&**name, &*self.group);
+            tracing::warn!(
+                queue,
+                group,
+                reclaimed,
+                buried,
+                "took jobs from a dead worker"
+            );
+            (0..reclaimed).for_each(|_| telemetry::count(JOBS_METRIC, name, "reclaimed"));
+            (0..buried).for_each(|_| telemetry::count(JOBS_METRIC, name, Outcome::Dead.label()));
+        }
+        Ok(Tended {
+            retries: entry::from_list(retries, true)?,
+            more_due_in: u64::try_from(wait).ok().map(Duration::from_millis),
+            has_more_to_sweep,
+        })
+    }
+
+    pub(super) async fn leave(&self) -> Result<()> {
+        let call = self.store.redis.script(&LEAVE, self.store.keys.iter());
+        call.arg(self.arguments()).run().await
+    }
+
+    fn arguments(&self) -> impl ToRedisArgs {
+        (
+            &*self.group,
+            &self.name,
+            self.options.max_attempts,
+            millis(self.options.first_backoff),
+            millis(self.options.max_backoff),
+            self.retention_millis,
+            fastrand::i32(0..),
+        )
+    }
+}
+
+impl Batch for Consumer {
+    type Request = (Place, Verdict);
+    type Reply = Result<Outcome>;
+
+    const MAX_SIZE: usize = 256;
+
+    async fn run(&self, reports: Vec<Self::Request>) -> Result<Vec<Self::Reply>> {
+        let call = self.store.redis.script(&REPORT, self.store.keys.iter());
+        let mut call = call.arg(self.arguments());
+        for (place, verdict) in &reports {
+            call = call.arg((place.is_retry, &place.entry_id));
+            call = call.arg(match verdict {
+                Verdict::Running => ("running", ""),
+                Verdict::Done => ("done", ""),
+                Verdict::Failed(reason) => ("failed", reason.as_str()),
+                Verdict::Hopeless(reason) => ("hopeless", reason.as_str()),
+                Verdict::Released => ("released", ""),
+            });
+        }
+        let labels: Vec<String> = call.run_batch().await?;
+        let outcome = |label: String| {
+            let known = Outcome::ALL.into_iter().find(|it| it.label() == label);
+            known.ok_or_else(Error::unexpected_reply)
+        };
+        Ok(labels.into_iter().map(outcome).collect())
+    }
+}

@@ -1,0 +1,168 @@
+//! Adding jobs: their options, and the batches in which they go to Redis.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::job_id::JobId;
+use super::limits;
+use super::store::{Store, script};
+use crate::client::{Batch, KeyName, Script, millis};
+use crate::error::{Error, Result};
+
+static ENQUEUE: Script = script!(queue, "enqueue");
+
+const MAX_DELAY: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
+
+/// A job with options, for [`Queue::enqueue_job`](super::Queue::enqueue_job) and for the queue as a
+/// `Service`.
+#[derive(Clone, Debug)]
+pub struct NewJob<T> {
+    pub(super) value: T,
+    pub(super) options: JobOptions,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct JobOptions {
+    due: Option<Due>,
+    deduplication: Option<(String, Duration)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Due {
+    After(Duration),
+    At(SystemTime),
+}
+
+impl<T> NewJob<T> {
+    /// A job that is due at once.
+    pub fn new(value: T) -> Self {
+        Self {
+            value,
+            options: JobOptions::default(),
+        }
+    }
+
+    /// Holds the job back for `delay`, of at most ten years.
+    #[must_use]
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.options.due = Some(Due::After(delay)).filter(|_| !delay.is_zero());
+        self
+    }
+
+    /// Holds the job back until `time` by Redis's clock, at most ten years ahead.
+    #[must_use]
+    pub fn delay_until(mut self, time: SystemTime) -> Self {
+        self.options.due = Some(Due::At(time));
+        self
+    }
+
+    /// For `ttl` from now, further jobs with this `key` are not added to the queue, whether or not
+    /// this one has run. That makes it safe to enqueue again after a timeout.
+    #[must_use]
+    pub fn deduplicate(mut self, key: impl Into<String>, ttl: Duration) -> Self {
+        self.options.deduplication = Some((key.into(), ttl));
+        self
+    }
+}
+
+impl<T> From<T> for NewJob<T> {
+    fn from(value: T) -> Self {
+        Self::new(value)
+    }
+}
+
+/// The answer to an enqueue.
+#[derive(Clone, Debug)]
+pub struct Enqueued {
+    id: JobId,
+    is_duplicate: bool,
+}
+
+impl Enqueued {
+    /// The job's ID. For a duplicate, it is that of the first job with the key.
+    pub fn id(&self) -> &JobId {
+        &self.id
+    }
+
+    /// Whether nothing was added, because the deduplication key was taken.
+    pub fn is_duplicate(&self) -> bool {
+        self.is_duplicate
+    }
+}
+
+pub(super) struct Addition {
+    pub(super) body: Vec<u8>,
+    max_backlog: u64,
+    due: String,
+    deduplication: Option<(KeyName, u64)>,
+}
+
+impl JobOptions {
+    pub(super) fn addition(
+        &self,
+        store: &Store,
+        body: Vec<u8>,
+        max_backlog: u64,
+    ) -> Result<Addition> {
+        let deduplication = match &self.deduplication {
+            None => None,
+            Some((key, _)) if key.is_empty() => {
+                return Err(Error::invalid_input("the deduplication key is empty"));
+            }
+            Some((_, Duration::ZERO)) => {
+                return Err(Error::config("a deduplication key's ttl must not be zero"));
+            }
+            Some((key, ttl)) => Some((store.stream().child("seen").child(key), millis(*ttl))),
+        };
+        Ok(Addition {
+            body,
+            max_backlog,
+            due: self.due.map(Due::argument).transpose()?.unwrap_or_default(),
+            deduplication,
+        })
+    }
+}
+
+impl Due {
+    fn argument(self) -> Result<String> {
+        match self {
+            Self::After(delay) if delay <= MAX_DELAY => Ok(format!("+{}", millis(delay))),
+            Self::At(time) if time <= SystemTime::now() + MAX_DELAY => {
+                let since_epoch = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+                Ok(since_epoch.as_nanos().div_ceil(1_000_000).to_string())
+            }
+            _ => Err(Error::invalid_input(
+                "a job can be delayed by ten years at most",
+            )),
+        }
+    }
+}
+
+impl Batch for Store {
+    type Request = Addition;
+    type Reply = Result<Enqueued>;
+
+    const MAX_SIZE: usize = 256;
+
+    async fn run(&self, additions: Vec<Addition>) -> Result<Vec<Self::Reply>> {
+        let seen = additions.iter().flat_map(|job| &job.deduplication);
+        let keys: Vec<_> = self.keys.iter().chain(seen.map(|(key, _)| key)).collect();
+        let mut call = self.redis.script(&ENQUEUE, keys);
+        for job in &additions {
+            call = call.arg(&job.body).arg(job.max_backlog).arg(&job.due);
+            call = match job.deduplication {
+                Some((_, ttl)) => call.arg(ttl),
+                None => call.arg(""),
+            };
+        }
+        let replies: Vec<(String, String)> = call.run_batch().await?;
+        let answer = |((outcome, id), job): ((String, String), &Addition)| match outcome.as_str() {
+            "added" | "duplicate" => Ok(Enqueued {
+                id: JobId(id),
+                is_duplicate: outcome == "duplicate",
+            }),
+            "full" => Err(limits::full(&self.name, job.max_backlog)),
+            _ => Err(Error::unexpected_reply()),
+        };
+        Ok(replies.into_iter().zip(&additions).map(answer).collect())
+    }
+}

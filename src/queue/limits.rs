@@ -1,0 +1,63 @@
+//! The bounds that both kinds of queue put on what is added to them.
+
+use crate::client::{Batch, Batcher};
+use crate::error::{Error, ErrorKind, Result};
+
+/// A larger job gains nothing from a batch, and would make the batch slow for the others.
+const MAX_BATCHED_SIZE: usize = 16 * 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) max_backlog: u64,
+    pub(super) max_job_size: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_backlog: 1_000_000,
+            max_job_size: 1024 * 1024,
+        }
+    }
+}
+
+impl Limits {
+    pub(super) fn check(self, job_size: usize) -> Result<()> {
+        if self.max_backlog == 0 {
+            return Err(Error::config("max_backlog must be at least 1"));
+        }
+        if self.max_job_size == 0 {
+            return Err(Error::config("max_job_size must be at least 1"));
+        }
+        if job_size > self.max_job_size {
+            let limit = self.max_job_size;
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format!("the job has {job_size} bytes, and max_job_size is {limit}"),
+            ));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn full(queue: &str, max_backlog: u64) -> Error {
+    Error::new(
+        ErrorKind::Full,
+        format!(
+            "the queue {queue:?} is at its max_backlog of {max_backlog} jobs; \
+             check that its workers run, or try again later"
+        ),
+    )
+}
+
+pub(super) async fn submit<B: Batch>(
+    batcher: &Batcher<B>,
+    job_size: usize,
+    request: B::Request,
+) -> Result<B::Reply> {
+    if job_size <= MAX_BATCHED_SIZE {
+        return batcher.submit(0, request).await;
+    }
+    let mut replies = Box::pin(batcher.batch().run(vec![request])).await?;
+    replies.pop().ok_or_else(Error::unexpected_reply)
+}

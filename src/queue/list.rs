@@ -1,0 +1,218 @@
+//! The simple queue, on a list.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+use tower_service::Service;
+
+use super::intake::{MAX_BLOCK, PAUSE_AFTER_ERROR};
+use super::limits::{self, Limits};
+use super::store::script;
+use crate::client::{Batch, Batcher, Dedicated, KeyName, Keyspace, Redis, Script, millis};
+use crate::codec::{self, Codec, Json};
+use crate::error::{Error, Result};
+use crate::telemetry;
+
+static PUSH: Script = script!("push");
+
+const METRIC: &str = "redis_layers_list_queue_jobs_total";
+
+/// Callers of `pop` beyond this many wait for a connection.
+const MAX_CONNECTIONS: usize = 16;
+
+/// A first-in, first-out queue on a Redis list that gives each job to one caller at most once.
+///
+/// A job is gone from Redis as soon as it is popped, so a crash loses it. Clones are cheap. It is
+/// also a `Service` that pushes a job.
+pub struct ListQueue<T> {
+    batcher: Arc<Batcher<List>>,
+    codec: Arc<dyn Codec<T>>,
+    limits: Limits,
+}
+
+struct List {
+    redis: Redis,
+    name: Arc<str>,
+    key: KeyName,
+    may_block: Semaphore,
+    idle: Mutex<Vec<Dedicated>>,
+}
+
+impl<T: Serialize + DeserializeOwned + 'static> ListQueue<T> {
+    /// The list queue called `name`, with jobs stored as JSON.
+    pub fn new(redis: &Redis, name: &str) -> Self {
+        Self::with_codec(redis, name, Json)
+    }
+}
+
+impl<T: 'static> ListQueue<T> {
+    /// The list queue called `name`, for jobs that need not implement serde's traits.
+    pub fn with_codec(redis: &Redis, name: &str, codec: impl Codec<T>) -> Self {
+        let list = List {
+            redis: redis.clone(),
+            name: name.into(),
+            key: Keyspace::new(redis, "list1", name).key(name),
+            may_block: Semaphore::new(MAX_CONNECTIONS),
+            idle: Mutex::default(),
+        };
+        Self {
+            batcher: Arc::new(Batcher::new(list)),
+            codec: Arc::new(codec),
+            limits: Limits::default(),
+        }
+    }
+
+    /// Stores jobs with `codec`.
+    #[must_use]
+    pub fn codec(mut self, codec: impl Codec<T>) -> Self {
+        self.codec = Arc::new(codec);
+        self
+    }
+
+    /// Refuses jobs as [`Full`](crate::ErrorKind::Full) at this depth. The default is 1,000,000.
+    #[must_use]
+    pub fn max_backlog(mut self, jobs: u64) -> Self {
+        self.limits.max_backlog = jobs;
+        self
+    }
+
+    /// Refuses jobs that encode to more bytes as [`TooLarge`](crate::ErrorKind::TooLarge). The
+    /// default is 1 MiB.
+    #[must_use]
+    pub fn max_job_size(mut self, bytes: usize) -> Self {
+        self.limits.max_job_size = bytes;
+        self
+    }
+
+    /// Adds a job at the end.
+    pub fn push(&self, value: &T) -> impl Future<Output = Result<()>> + Send + use<T> {
+        let encoded = codec::encode(&*self.codec, value);
+        let (batcher, limits) = (Arc::clone(&self.batcher), self.limits);
+        async move {
+            let encoded = encoded?;
+            limits.check(encoded.len())?;
+            let name = &batcher.batch().name;
+            if limits::submit(&batcher, encoded.len(), (encoded, limits.max_backlog)).await? {
+                telemetry::count(METRIC, name, "pushed");
+                Ok(())
+            } else {
+                telemetry::count(METRIC, name, "full");
+                Err(limits::full(name, limits.max_backlog))
+            }
+        }
+    }
+
+    /// Takes the oldest job, if there is one. One that cannot be decoded is an error, and is gone.
+    pub async fn try_pop(&self) -> Result<Option<T>> {
+        self.decode(self.batcher.batch().pop().await?)
+    }
+
+    /// Takes the oldest job, waiting up to `wait` for one. `Duration::MAX` waits for good.
+    ///
+    /// It waits through restarts and failovers, and reports an outage only if that lasts to the end
+    /// of `wait`. Dropping the future can lose the job that was on its way.
+    pub async fn pop(&self, wait: Duration) -> Result<Option<T>> {
+        let (list, start) = (self.batcher.batch(), Instant::now());
+        let mut popped = list.pop().await;
+        loop {
+            let left = wait.saturating_sub(start.elapsed());
+            popped = match popped {
+                Ok(None) if !left.is_zero() => list.blocking_pop(left.min(MAX_BLOCK)).await,
+                Err(error) if error.is_outage() && !left.is_zero() => {
+                    sleep(left.min(PAUSE_AFTER_ERROR)).await;
+                    list.pop().await
+                }
+                popped => return self.decode(popped?),
+            };
+        }
+    }
+
+    /// How many jobs wait.
+    pub async fn depth(&self) -> Result<u64> {
+        let list = self.batcher.batch();
+        list.redis.command("LLEN", &list.key).run().await
+    }
+
+    fn decode(&self, popped: Option<Vec<u8>>) -> Result<Option<T>> {
+        let Some(encoded) = popped else {
+            return Ok(None);
+        };
+        telemetry::count(METRIC, &self.batcher.batch().name, "popped");
+        codec::decode(&*self.codec, &encoded).map(Some)
+    }
+}
+
+impl List {
+    async fn pop(&self) -> Result<Option<Vec<u8>>> {
+        self.redis.command("LPOP", &self.key).run().await
+    }
+
+    async fn blocking_pop(&self, wait: Duration) -> Result<Option<Vec<u8>>> {
+        let start = Instant::now();
+        let Ok(_permit) = timeout(wait, self.may_block.acquire()).await else {
+            return self.pop().await;
+        };
+        // Redis 6.2 rounds down, and would read less than a millisecond as forever.
+        let wait = wait.saturating_sub(start.elapsed());
+        let seconds = millis(wait).max(2) as f64 / 1000.0;
+        let mut connection = self.idle.lock().pop().unwrap_or_default();
+        let call = self.redis.command("BLPOP", &self.key).arg(seconds);
+        let popped: Option<(String, Vec<u8>)> = call.run_on(&mut connection, wait).await?;
+        self.idle.lock().push(connection);
+        Ok(popped.map(|(_, encoded)| encoded))
+    }
+}
+
+impl Batch for List {
+    /// The job's bytes, and the bound on backlog.
+    type Request = (Vec<u8>, u64);
+    type Reply = bool;
+
+    const MAX_SIZE: usize = 256;
+
+    async fn run(&self, jobs: Vec<Self::Request>) -> Result<Vec<bool>> {
+        let call = self.redis.script(&PUSH, [&self.key]);
+        call.arg(jobs).run_batch().await
+    }
+}
+
+impl<T: 'static> Service<T> for ListQueue<T> {
+    type Response = ();
+    type Error = Error;
+    type Future = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, value: T) -> Self::Future {
+        Box::pin(self.push(&value))
+    }
+}
+
+impl<T> Clone for ListQueue<T> {
+    fn clone(&self) -> Self {
+        Self {
+            batcher: Arc::clone(&self.batcher),
+            codec: Arc::clone(&self.codec),
+            limits: self.limits,
+        }
+    }
+}
+
+impl<T> fmt::Debug for ListQueue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ListQueue")
+            .field("name", &self.batcher.batch().name)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

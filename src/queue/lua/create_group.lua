@@ -1,0 +1,4 @@
+-- KEYS and ARGV: those of the preludes
+-- Reply: nil
+
+ensure_group(stream)

@@ -1,0 +1,10 @@
+-- Removes a worker that stops. One that still holds jobs stays, so that they are reclaimed.
+-- KEYS and ARGV: those of the preludes
+-- Reply: the number of entries trimmed
+
+for _, key in ipairs({ stream, retry_stream }) do
+  if group_in(key) and #redis.call('XPENDING', key, group_name, '-', '+', 1, consumer) == 0 then
+    redis.call('XGROUP', 'DELCONSUMER', key, group_name, consumer)
+  end
+end
+return trim(retention)

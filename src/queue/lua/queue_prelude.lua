@@ -1,0 +1,140 @@
+-- Goes before every script of the reliable queue.
+-- KEYS: 1 the stream; 2, 3 the shelf of delayed jobs; 4 the count of retrying jobs by group
+--
+-- A shelf holds jobs outside the stream: a sorted set of job IDs by time, and a hash of records.
+-- An entry's ID is `<milliseconds>-<serial>`, and the serial counts entries without ever starting
+-- over. That gives a group's lag by subtraction, where XINFO has none (6.2) or gives up (after XDEL).
+
+local stream, retrying = KEYS[1], KEYS[4]
+local delayed = { order = KEYS[2], records = KEYS[3] }
+
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local function by_name(pairs_in_a_row)
+  local fields = {}
+  for i = 1, #pairs_in_a_row, 2 do
+    fields[pairs_in_a_row[i]] = pairs_in_a_row[i + 1]
+  end
+  return fields
+end
+
+local function position(id)
+  local millis, serial = string.match(id, '^(%d+)%-(%d+)$')
+  return { millis = tonumber(millis), serial = tonumber(serial) }
+end
+
+local function entry_id(at)
+  return string.format('%d-%d', at.millis, at.serial)
+end
+
+local function is_before(a, b)
+  return a.millis < b.millis or (a.millis == b.millis and a.serial < b.serial)
+end
+
+local function groups_of(key)
+  local groups = {}
+  if redis.call('EXISTS', key) == 1 then
+    for i, row in ipairs(redis.call('XINFO', 'GROUPS', key)) do
+      groups[i] = by_name(row)
+      groups[i].delivered = position(groups[i]['last-delivered-id'])
+    end
+  end
+  return groups
+end
+
+-- The position of the newest entry there has been, with the stream's length.
+local function read_tail()
+  if redis.call('EXISTS', stream) == 0 then
+    return { millis = 0, serial = 0, length = 0 }
+  end
+  local info = by_name(redis.call('XINFO', 'STREAM', stream))
+  local tail = position(info['last-generated-id'])
+  tail.length = info.length
+  return tail
+end
+
+local function append(tail, ...)
+  tail.millis, tail.serial = math.max(tail.millis, now), tail.serial + 1
+  return redis.call('XADD', stream, entry_id(tail), ...)
+end
+
+local function lag_of(group, tail)
+  return math.max(0, math.min(tail.serial - group.delivered.serial, tail.length - group.pending))
+end
+
+-- The jobs that the slowest group has yet to finish, delayed ones included.
+local function depth(tail)
+  local groups = groups_of(stream)
+  local deepest = #groups == 0 and tail.length or 0
+  for _, group in ipairs(groups) do
+    local retries = tonumber(redis.call('HGET', retrying, group.name)) or 0
+    deepest = math.max(deepest, lag_of(group, tail) + group.pending + retries)
+  end
+  return deepest + redis.call('ZCARD', delayed.order)
+end
+
+-- Removes the entries, older than `retention`, that come before all that any group still needs.
+local function trim(retention)
+  local groups = groups_of(stream)
+  if #groups == 0 then
+    return 0
+  end
+  local kept = { millis = retention > 0 and math.max(0, now - retention) or math.huge, serial = 0 }
+  for _, group in ipairs(groups) do
+    local needed = { millis = group.delivered.millis, serial = group.delivered.serial + 1 }
+    if group.pending > 0 then
+      local oldest = position(redis.call('XPENDING', stream, group.name)[2])
+      needed = is_before(oldest, needed) and oldest or needed
+    end
+    kept = is_before(needed, kept) and needed or kept
+  end
+  return redis.call('XTRIM', stream, 'MINID', entry_id(kept))
+end
+
+local function shelve(shelf, time, job)
+  local head = string.format('%d %d ', job.attempts, #job.reason)
+  -- The sorted set goes first: an ID without a record is dropped when it is next met.
+  redis.call('ZADD', shelf.order, time, job.id)
+  redis.call('HSET', shelf.records, job.id, head .. job.reason .. job.body)
+end
+
+local function shelved_job(shelf, id)
+  local record = redis.call('HGET', shelf.records, id)
+  if not record then
+    return nil
+  end
+  local attempts, length, start = string.match(record, '^(%d+) (%d+) ()')
+  if not attempts then
+    return { id = id, attempts = 0, reason = '', body = '?' .. record }
+  end
+  local reason, body = string.sub(record, start, start + length - 1), string.sub(record, start + length)
+  return { id = id, attempts = tonumber(attempts), reason = reason, body = body }
+end
+
+local function unshelve(shelf, id)
+  redis.call('HDEL', shelf.records, id)
+  return redis.call('ZREM', shelf.order, id)
+end
+
+-- What one call may move, so that Redis is never held up for long.
+local MAX_MOVES, MAX_MOVED_BYTES = 256, 4 * 1024 * 1024
+
+-- Hands jobs shelved up to `time` to `put`, then takes them off the shelf. Gives their number.
+local function move_from(shelf, time, limit, put)
+  local ids = redis.call('ZRANGEBYSCORE', shelf.order, '-inf', time, 'LIMIT', 0, math.min(limit, MAX_MOVES))
+  local moved, bytes = 0, 0
+  for _, id in ipairs(ids) do
+    local job = shelved_job(shelf, id)
+    if job then
+      put(job)
+      moved, bytes = moved + 1, bytes + #job.body
+    end
+    unshelve(shelf, id)
+    if bytes >= MAX_MOVED_BYTES then
+      break
+    end
+  end
+  return moved
+end
+

@@ -1,0 +1,14 @@
+-- Moves a group back, and never forward, which would skip jobs.
+-- KEYS: those of the preludes. ARGV: 2 the first entry to deliver again
+-- Reply: nil
+
+ensure_group(stream)
+local first = redis.call('XRANGE', stream, ARGV[2], '+', 'COUNT', 1)[1]
+if first then
+  local at = position(first[1])
+  if not is_before(group_in(stream).delivered, at) then
+    local before = at.serial > 0 and entry_id({ millis = at.millis, serial = at.serial - 1 })
+      or string.format('%d-%d', at.millis - 1, 2 ^ 52)
+    redis.call('XGROUP', 'SETID', stream, group_name, before)
+  end
+end

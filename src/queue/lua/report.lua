@@ -1,0 +1,53 @@
+-- Records what became of jobs, for those that are still this worker's.
+-- KEYS: those of the preludes
+-- ARGV: from 8 on, for each job: '1' if it is in the group's own stream; its entry; 'running',
+--       'done', 'failed', 'hopeless' or 'released'; the reason for a failure
+-- Reply: for each job 'running', 'done', 'retried', 'dead', 'released', 'lost', or 'broken' if its
+--        keys hold something else
+
+local function is_held(key, id)
+  -- An error, which has no rows, means that the group is gone.
+  local rows = redis.pcall('XPENDING', key, group_name, id, id, 1, consumer)
+  if rows.err and not string.find(rows.err, 'NOGROUP', 1, true) then
+    error(rows)
+  end
+  return #rows > 0
+end
+
+local has_moved = false
+
+local function record(key, id, verdict, reason)
+  if verdict == 'running' then
+    redis.call('XCLAIM', key, group_name, consumer, 0, id, 'JUSTID')
+    return verdict
+  end
+  local job = verdict ~= 'done' and job_at(key, id)
+  if not job then
+    return 'done'
+  end
+  has_moved = true
+  if verdict == 'released' then
+    shelve(backoff, now, job)
+    return verdict
+  end
+  return fail(job, reason, verdict == 'hopeless')
+end
+
+local replies, finished = {}, { [stream] = {}, [retry_stream] = {} }
+for i = 8, #ARGV, 4 do
+  local key, id, outcome = ARGV[i] == '1' and retry_stream or stream, ARGV[i + 1], 'lost'
+  if is_held(key, id) then
+    local is_recorded, result = pcall(record, key, id, ARGV[i + 2], ARGV[i + 3])
+    outcome = is_recorded and result or 'broken'
+    if is_recorded and outcome ~= 'running' then
+      table.insert(finished[key], id)
+    end
+  end
+  replies[#replies + 1] = outcome
+end
+finish(stream, finished[stream])
+finish(retry_stream, finished[retry_stream])
+if has_moved or #finished[retry_stream] > 0 then
+  count_retries()
+end
+return replies

@@ -1,0 +1,79 @@
+-- Does what time has made due: takes jobs from dead workers, starts retries, moves delayed jobs.
+-- KEYS: those of the preludes
+-- ARGV: 8 how many jobs the worker has room for; 9 '1' to look for dead workers and trim
+-- Reply: ms until more is due or -1; 1 if dead workers hold more jobs; the queue's depth;
+--        the jobs taken from dead workers; how many of those are now dead letters; the retries to run
+
+local LOST = 'its worker stopped, or lost contact with Redis'
+
+-- For a consumer that is not one of our workers, whose names end in their lease.
+local DEFAULT_LEASE = 30000
+
+local reclaimed, buried, reclaimed_bytes = 0, 0, 0
+
+local function may_reclaim()
+  return reclaimed < MAX_MOVES and reclaimed_bytes < MAX_MOVED_BYTES
+end
+
+local function reclaim(key, name, lease)
+  local expired = redis.call('XPENDING', key, group_name, 'IDLE', lease, '-', '+', MAX_MOVES, name)
+  local ids = {}
+  for _, row in ipairs(expired) do
+    if not may_reclaim() then
+      break
+    end
+    -- An entry that someone deleted is only acknowledged.
+    local job = job_at(key, row[1])
+    if job then
+      buried = buried + (fail(job, LOST) == 'dead' and 1 or 0)
+      reclaimed_bytes = reclaimed_bytes + #job.body
+    end
+    ids[#ids + 1], reclaimed = row[1], reclaimed + 1
+  end
+  finish(key, ids)
+  return #ids
+end
+
+local function sweep(key)
+  for _, row in ipairs(redis.call('XINFO', 'CONSUMERS', key, group_name)) do
+    local worker = by_name(row)
+    local lease = tonumber(string.match(worker.name, '@(%d+)ms$')) or DEFAULT_LEASE
+    if worker.pending > 0 and may_reclaim() then
+      worker.pending = worker.pending - reclaim(key, worker.name, lease)
+    end
+    -- A live worker loses nothing by this: it comes back with its next job.
+    if worker.pending == 0 and worker.idle >= lease and worker.name ~= consumer then
+      redis.call('XGROUP', 'DELCONSUMER', key, group_name, worker.name)
+    end
+  end
+end
+
+ensure_group(stream)
+ensure_group(retry_stream)
+if ARGV[9] == '1' then
+  sweep(stream)
+  sweep(retry_stream)
+  trim(retention)
+end
+
+local retries = {}
+local started = move_from(backoff, now, tonumber(ARGV[8]), function(job)
+  redis.call('XADD', retry_stream, '*', 'job', job.body, 'id', job.id, 'attempts', job.attempts)
+end)
+if started > 0 then
+  retries = redis.call('XREADGROUP', 'GROUP', group_name, consumer, 'COUNT', ARGV[8], 'STREAMS', retry_stream, '>')[1][2]
+end
+count_retries()
+
+local tail = read_tail()
+local backlog = depth(tail)
+move_from(delayed, now, MAX_MOVES, function(job)
+  append(tail, 'job', job.body, 'id', job.id)
+end)
+
+local wait = math.huge
+for _, shelf in ipairs({ delayed, backoff }) do
+  local due = tonumber(redis.call('ZRANGE', shelf.order, 0, 0, 'WITHSCORES')[2]) or math.huge
+  wait = math.min(wait, math.max(0, due - now))
+end
+return { wait < math.huge and wait or -1, may_reclaim() and 0 or 1, backlog, reclaimed, buried, retries }

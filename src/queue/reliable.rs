@@ -1,0 +1,208 @@
+//! The reliable queue, as producers see it.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tower_service::Service;
+
+use super::enqueue::{Enqueued, JobOptions, NewJob};
+use super::entry;
+use super::group::Group;
+use super::limits::{self, Limits};
+use super::store::{Store, script};
+use super::worker::Worker;
+use crate::client::{Batcher, Redis, Script, millis};
+use crate::codec::{self, Codec, Json};
+use crate::error::{Error, ErrorKind, Result};
+use crate::telemetry;
+
+static DEPTH: Script = script!(queue, "depth");
+static TRIM: Script = script!(queue, "trim");
+
+/// A queue on a Redis stream that gives every job to each of its groups at least once.
+///
+/// Clones are cheap, and jobs that they enqueue at the same time share one call to Redis. It is
+/// also a `Service` that enqueues a [`NewJob`].
+pub struct Queue<T> {
+    batcher: Arc<Batcher<Store>>,
+    pub(super) codec: Arc<dyn Codec<T>>,
+    limits: Limits,
+    retention: Duration,
+}
+
+impl<T: Serialize + DeserializeOwned + 'static> Queue<T> {
+    /// The queue called `name`, with jobs stored as JSON.
+    pub fn new(redis: &Redis, name: &str) -> Self {
+        Self::with_codec(redis, name, Json)
+    }
+}
+
+impl<T: 'static> Queue<T> {
+    /// The queue called `name`, for jobs that need not implement serde's traits.
+    pub fn with_codec(redis: &Redis, name: &str, codec: impl Codec<T>) -> Self {
+        Self {
+            batcher: Arc::new(Batcher::new(Store::new(redis, name))),
+            codec: Arc::new(codec),
+            limits: Limits::default(),
+            retention: Duration::ZERO,
+        }
+    }
+
+    /// Stores jobs with `codec`.
+    #[must_use]
+    pub fn codec(mut self, codec: impl Codec<T>) -> Self {
+        self.codec = Arc::new(codec);
+        self
+    }
+
+    /// Refuses jobs with [`ErrorKind::Full`] at this [depth](Self::depth). The default is 1,000,000.
+    #[must_use]
+    pub fn max_backlog(mut self, jobs: u64) -> Self {
+        self.limits.max_backlog = jobs;
+        self
+    }
+
+    /// Refuses jobs that encode to more bytes with [`ErrorKind::TooLarge`]. The default is 1 MiB.
+    #[must_use]
+    pub fn max_job_size(mut self, bytes: usize) -> Self {
+        self.limits.max_job_size = bytes;
+        self
+    }
+
+    /// Keeps finished jobs until they are this old, for replay and for groups made later. By
+    /// default a job is deleted once every group has finished it.
+    ///
+    /// Workers do the deleting, so the shortest retention among them wins.
+    #[must_use]
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.retention = retention;
+        self
+    }
+
+    /// Adds a job that is due at once.
+    ///
+    /// After an [outage error](Error::is_outage) it may have been added all the same; see
+    /// [`NewJob::deduplicate`].
+    pub fn enqueue(&self, value: &T) -> impl Future<Output = Result<Enqueued>> + Send + use<T> {
+        self.add(value, &JobOptions::default())
+    }
+
+    /// Adds a job with a delay or a deduplication key.
+    pub fn enqueue_job(
+        &self,
+        job: &NewJob<T>,
+    ) -> impl Future<Output = Result<Enqueued>> + Send + use<T> {
+        self.add(&job.value, &job.options)
+    }
+
+    fn add(
+        &self,
+        value: &T,
+        options: &JobOptions,
+    ) -> impl Future<Output = Result<Enqueued>> + Send + use<T> {
+        let addition = codec::encode(&*self.codec, value).and_then(|encoded| {
+            self.limits.check(encoded.len())?;
+            let body = entry::body_of(&encoded);
+            options.addition(self.store(), body, self.limits.max_backlog)
+        });
+        let batcher = Arc::clone(&self.batcher);
+        async move {
+            let addition = addition?;
+            let reply = limits::submit(&batcher, addition.body.len(), addition).await;
+            let result = reply.and_then(|result| result);
+            let outcome = match &result {
+                Ok(enqueued) if enqueued.is_duplicate() => "duplicate",
+                Ok(_) => "added",
+                Err(error) if error.kind() == ErrorKind::Full => "full",
+                Err(_) => "error",
+            };
+            let name = &batcher.batch().name;
+            telemetry::count("redis_layers_queue_enqueues_total", name, outcome);
+            result
+        }
+    }
+
+    /// A worker for the group called `group`. Workers of one group share its jobs.
+    pub fn worker(&self, group: &str) -> Worker<T> {
+        Worker::new(self.group(group))
+    }
+
+    /// The group called `name`: its figures, its dead letters and its place in the queue.
+    pub fn group(&self, name: &str) -> Group<T> {
+        Group::new(self.clone(), name)
+    }
+
+    /// The names of the groups that exist.
+    pub async fn groups(&self) -> Result<Vec<String>> {
+        Ok(self.survey().await?.1)
+    }
+
+    /// How many jobs the slowest group has yet to finish: waiting, running, retrying and delayed.
+    /// Dead letters do not count. With no group, it is every job.
+    pub async fn depth(&self) -> Result<u64> {
+        Ok(self.survey().await?.0)
+    }
+
+    async fn survey(&self) -> Result<(u64, Vec<String>)> {
+        let Store { redis, keys, .. } = self.store();
+        redis.script(&DEPTH, keys.iter()).run().await
+    }
+
+    /// Deletes finished jobs past their [retention](Self::retention), up to the oldest that a group
+    /// still needs, and gives their number. Running workers do this by themselves.
+    pub async fn trim(&self) -> Result<u64> {
+        let Store { redis, keys, .. } = self.store();
+        let call = redis.script(&TRIM, keys.iter());
+        call.arg(self.retention_millis()).run().await
+    }
+
+    pub(super) fn retention_millis(&self) -> u64 {
+        match self.retention {
+            Duration::ZERO => 0,
+            retention => millis(retention),
+        }
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        self.batcher.batch()
+    }
+}
+
+impl<T: 'static> Service<NewJob<T>> for Queue<T> {
+    type Response = Enqueued;
+    type Error = Error;
+    type Future = Pin<Box<dyn Future<Output = Result<Enqueued>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, job: NewJob<T>) -> Self::Future {
+        Box::pin(self.enqueue_job(&job))
+    }
+}
+
+impl<T> Clone for Queue<T> {
+    fn clone(&self) -> Self {
+        Self {
+            batcher: Arc::clone(&self.batcher),
+            codec: Arc::clone(&self.codec),
+            ..*self
+        }
+    }
+}
+
+impl<T> fmt::Debug for Queue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue")
+            .field("name", &self.batcher.batch().name)
+            .field("limits", &self.limits)
+            .field("retention", &self.retention)
+            .finish_non_exhaustive()
+    }
+}

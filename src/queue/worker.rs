@@ -1,0 +1,259 @@
+//! The worker: its options, and the loop that takes jobs while there is room for them.
+
+use std::fmt;
+use std::future::pending;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tower_service::Service;
+
+use super::attempt::Runner;
+use super::consumer::Consumer;
+use super::group::{Group, check_name};
+use super::intake::Intake;
+use super::job::Job;
+use crate::error::{BoxError, Error, Result};
+
+const MAX_CONCURRENCY: usize = 10_000;
+const MAX_READ: usize = 256;
+const MIN_LEASE: Duration = Duration::from_millis(100);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Runs the jobs of one group. Made by [`Queue::worker`](super::Queue::worker).
+///
+/// A job is acknowledged when its handler succeeds. After an error, a panic or the death of the
+/// worker it is retried, until its attempts are used up and it becomes a dead letter.
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker<T> {
+    group: Group<T>,
+    options: WorkerOptions,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct WorkerOptions {
+    pub(super) name: String,
+    pub(super) lease: Duration,
+    pub(super) max_attempts: u32,
+    pub(super) first_backoff: Duration,
+    pub(super) max_backoff: Duration,
+    pub(super) poll_interval: Duration,
+    concurrency: usize,
+    shutdown_timeout: Duration,
+}
+
+impl WorkerOptions {
+    fn check(&self) -> Result<()> {
+        check_name("worker", &self.name)?;
+        let mistake = if !(1..=MAX_CONCURRENCY).contains(&self.concurrency) {
+            "concurrency must be from 1 to 10,000"
+        } else if !(MIN_LEASE..=DAY).contains(&self.lease) {
+            "lease must be from 100 ms to a day"
+        } else if self.max_attempts == 0 {
+            "max_attempts must be at least 1"
+        } else if self.first_backoff > self.max_backoff || self.max_backoff > 365 * DAY {
+            "backoff needs a first pause no longer than its longest, and that a year at most"
+        } else if !(Duration::from_millis(1)..=DAY).contains(&self.poll_interval) {
+            "poll_interval must be from 1 ms to a day"
+        } else {
+            return Ok(());
+        };
+        Err(Error::config(mistake))
+    }
+}
+
+impl<T> Worker<T> {
+    pub(super) fn new(group: Group<T>) -> Self {
+        let options = WorkerOptions {
+            name: "worker".into(),
+            lease: Duration::from_secs(30),
+            max_attempts: 10,
+            first_backoff: Duration::from_secs(1),
+            max_backoff: Duration::from_secs(5 * 60),
+            poll_interval: Duration::from_millis(250),
+            concurrency: 16,
+            shutdown_timeout: Duration::from_secs(25),
+        };
+        Self { group, options }
+    }
+
+    /// A label for `XINFO CONSUMERS`, such as the host's name. It need not be unique.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.options.name = name.into();
+        self
+    }
+
+    /// How many jobs run at once, from 1 to 10,000. The default is 16.
+    pub fn concurrency(mut self, jobs: usize) -> Self {
+        self.options.concurrency = jobs;
+        self
+    }
+
+    /// How long after this worker's last heartbeat its jobs go to others, from 100 ms to a day.
+    /// The default is 30 seconds.
+    ///
+    /// It does not limit how long a job runs. When the worker cannot renew a lease in time, it
+    /// drops the handler's future.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.options.lease = lease;
+        self
+    }
+
+    /// How often a job is tried before it becomes a dead letter. The default is 10. An attempt
+    /// during which the worker dies counts too.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.options.max_attempts = attempts;
+        self
+    }
+
+    /// The pause before a retry: `first`, doubling up to `longest`, and each shortened at random by
+    /// up to half. The default is from 1 second to 5 minutes.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        (self.options.first_backoff, self.options.max_backoff) = (first, longest);
+        self
+    }
+
+    /// How often to look for delayed jobs and retries. The default is 250 ms. Jobs that are due at
+    /// once do not wait for it.
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.options.poll_interval = interval;
+        self
+    }
+
+    /// How long a shutdown waits for running jobs. Those that take longer are dropped and handed
+    /// back, without using an attempt. The default is 25 seconds.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.options.shutdown_timeout = timeout;
+        self
+    }
+}
+
+impl<T: Send + 'static> Worker<T> {
+    /// As [`run`](Self::run), with a closure for the handler.
+    pub async fn run_fn<H, F>(self, handler: H, shutdown: impl Future) -> Result<()>
+    where
+        H: FnMut(Job<T>) -> F + Send + 'static,
+        F: Future<Output = Result<(), BoxError>> + Send,
+    {
+        self.run(Handler(handler), shutdown).await
+    }
+
+    /// Gives jobs to `service` until `shutdown` completes, then lets the running ones finish.
+    ///
+    /// It carries on through outages of Redis. It fails on a wrong option, credential or
+    /// permission, and when the service's `poll_ready` fails. Dropping the future stops the jobs
+    /// as a crash would.
+    pub async fn run<S>(self, service: S, shutdown: impl Future) -> Result<()>
+    where
+        S: Service<Job<T>> + Send + 'static,
+        S::Error: Into<BoxError>,
+        S::Future: Send,
+    {
+        let Group { queue, name, store } = self.group;
+        check_name("group", &name)?;
+        self.options.check()?;
+        let shutdown_timeout = self.options.shutdown_timeout;
+        let consumer = Consumer::new(store, name, self.options, queue.retention_millis());
+        let runner = Arc::new(Runner::new(consumer, queue.codec, service));
+
+        let countdown = async {
+            runner.stopping.run_until_cancelled(shutdown).await;
+            runner.stopping.cancel();
+            sleep(shutdown_timeout).await;
+            runner.out_of_time.cancel();
+            pending().await
+        };
+        let work = async {
+            let mut attempts = JoinSet::new();
+            let result = take_jobs(&runner, &mut attempts).await;
+            runner.stopping.cancel();
+            while attempts.join_next().await.is_some() {}
+            // If this fails, other workers remove this one after its lease.
+            let _ = runner.consumer().leave().await;
+            runner.service_failure.get().cloned().map_or(result, Err)
+        };
+        tokio::select! {
+            biased;
+            never = countdown => never,
+            result = work => result,
+        }
+    }
+}
+
+async fn take_jobs<T, S>(runner: &Arc<Runner<T, S>>, attempts: &mut JoinSet<()>) -> Result<()>
+where
+    T: Send + 'static,
+    S: Service<Job<T>, Error: Into<BoxError>, Future: Send> + Send + 'static,
+{
+    let options = &runner.consumer().options;
+    let slots = Arc::new(Semaphore::new(options.concurrency));
+    let mut intake = Intake::new(runner.consumer());
+    loop {
+        let free_slot = async {
+            // Attempts that only have their report left hold no slot, and must not pile up.
+            while attempts.try_join_next().is_some() {}
+            while attempts.len() > 2 * options.concurrency {
+                attempts.join_next().await;
+            }
+            slots.acquire().await.map(drop)
+        };
+        tokio::select! {
+            biased;
+            () = runner.stopping.cancelled() => return Ok(()),
+            _ = free_slot => {}
+        }
+
+        // A shutdown does not cancel the read, whose jobs would then wait for their lease to end.
+        let asked_at = Instant::now();
+        let entries = intake.next(slots.available_permits().min(MAX_READ)).await?;
+        // Redis gave them out at some point of a read that may have blocked for longer than a lease.
+        let waited = asked_at.elapsed();
+        let leased_at = asked_at + waited.saturating_sub(options.lease / 3);
+        for entry in entries {
+            if let Ok(slot) = Arc::clone(&slots).try_acquire_owned() {
+                attempts.spawn(Arc::clone(runner).attempt(entry, leased_at, slot));
+            }
+        }
+    }
+}
+
+struct Handler<H>(H);
+
+impl<T, H, F> Service<Job<T>> for Handler<H>
+where
+    H: FnMut(Job<T>) -> F,
+    F: Future<Output = Result<(), BoxError>>,
+{
+    type Response = ();
+    type Error = BoxError;
+    type Future = F;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, job: Job<T>) -> F {
+        (self.0)(job)
+    }
+}
+
+impl<T> Clone for Worker<T> {
+    fn clone(&self) -> Self {
+        Self {
+            group: self.group.clone(),
+            options: self.options.clone(),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Worker<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field("group", &self.group)
+            .field("options", &self.options)
+            .finish()
+    }
+}
