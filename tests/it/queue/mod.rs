@@ -1,1 +1,162 @@
-//! Tests of `queue`.
+//! The list queue, the reliable queue and its workers.
+
+mod backlog;
+mod crashes;
+mod dead_letters;
+mod delays;
+mod enqueueing;
+mod groups;
+mod layers;
+mod list;
+mod outages;
+mod running;
+mod shutdown;
+mod trimming;
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use redis_layers::queue::{Group, Job, JobId, Queue, Worker};
+use redis_layers::{BoxError, Result};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::support::{Admin, Backend, eventually, soon};
+
+const GROUP: &str = "g";
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// The shortest lease that a worker on a busy machine can be trusted to renew.
+const LEASE: Duration = Duration::from_secs(2);
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+async fn queue_on(backend: &Backend) -> Queue<u32> {
+    Queue::new(&backend.connect().await, "jobs")
+}
+
+fn stream_key(backend: &Backend) -> String {
+    format!("{}:queue1:jobs:{{jobs}}", backend.prefix())
+}
+
+fn stream_length(backend: &Backend) -> u64 {
+    backend.query(("XLEN", stream_key(backend)))
+}
+
+/// The consumers of [`GROUP`] on the queue's stream and on the group's own.
+fn consumers(backend: &Backend) -> usize {
+    let stream = stream_key(backend);
+    let on = |key| backend.query::<Vec<redis::Value>>(("XINFO", "CONSUMERS", key, GROUP));
+    on(format!("{stream}:group:{GROUP}")).len() + on(stream).len()
+}
+
+/// Takes jobs as a worker with a lease of 1 ms would, and dies.
+fn take_and_die(backend: &Backend, count: u32) {
+    let reader = ("XREADGROUP", "GROUP", GROUP, "gone:0@1ms", "COUNT", count);
+    backend.run((reader, "STREAMS", stream_key(backend), ">"));
+}
+
+async fn enqueue_all(queue: &Queue<u32>, values: impl IntoIterator<Item = u32>) -> Vec<JobId> {
+    let enqueues = values.into_iter().map(|value| queue.enqueue(&value));
+    let enqueued = try_join_all(enqueues).await.unwrap();
+    enqueued.iter().map(|job| job.id().clone()).collect()
+}
+
+/// A worker that retries without much of a pause.
+fn eager(queue: &Queue<u32>, group: &str) -> Worker<u32> {
+    let worker = queue.worker(group).backoff(ms(1), ms(1));
+    worker.poll_interval(ms(20))
+}
+
+async fn until_finished(group: &Group<u32>) {
+    let is_finished = async || group.stats().await.is_ok_and(|stats| stats.depth() == 0);
+    eventually("the group has finished its jobs", is_finished).await;
+}
+
+/// A worker in the background. Dropping it is a crash.
+struct Running {
+    shutdown: CancellationToken,
+    task: AbortOnDropHandle<Result<()>>,
+}
+
+impl Running {
+    fn start<F>(worker: Worker<u32>, handler: impl FnMut(Job<u32>) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        Self::with(|shutdown| worker.run_fn(handler, shutdown.cancelled_owned()))
+    }
+
+    fn with<F>(run: impl FnOnce(CancellationToken) -> F) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let shutdown = CancellationToken::new();
+        let task = AbortOnDropHandle::new(tokio::spawn(run(shutdown.clone())));
+        Self { shutdown, task }
+    }
+
+    async fn stop(self) {
+        self.shutdown.cancel();
+        let ended = soon("the worker to stop", self.task).await;
+        ended.unwrap().unwrap();
+    }
+}
+
+/// A worker whose jobs each run until the test ends them.
+struct Driven {
+    running: Running,
+    started: mpsc::UnboundedReceiver<Held>,
+}
+
+struct Held {
+    job: Job<u32>,
+    ending: oneshot::Sender<Result<(), BoxError>>,
+}
+
+impl Driven {
+    fn start(worker: Worker<u32>) -> Self {
+        let (starts, started) = mpsc::unbounded_channel();
+        let running = Running::start(worker, move |job| {
+            let (ending, ended) = oneshot::channel();
+            let _ = starts.send(Held { job, ending });
+            async move { ended.await? }
+        });
+        Self { running, started }
+    }
+
+    async fn next(&mut self) -> Held {
+        soon("a job", self.started.recv()).await.unwrap()
+    }
+
+    /// Lets the next `count` jobs succeed, and gives their values.
+    async fn finish(&mut self, count: usize) -> Vec<u32> {
+        let mut values = Vec::new();
+        for _ in 0..count {
+            values.push(self.next().await.succeed().into_value());
+        }
+        values
+    }
+
+    /// Fails if a job was delivered that the test did not ask for.
+    async fn stop(mut self) {
+        assert!(self.started.is_empty(), "a job came that was not expected");
+        self.running.stop().await;
+        assert!(self.started.recv().await.is_none());
+    }
+}
+
+impl Held {
+    fn succeed(self) -> Job<u32> {
+        self.ending.send(Ok(())).unwrap();
+        self.job
+    }
+
+    fn fail(self, error: impl Into<BoxError>) -> Job<u32> {
+        self.ending.send(Err(error.into())).unwrap();
+        self.job
+    }
+}

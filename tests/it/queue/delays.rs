@@ -1,0 +1,67 @@
+//! Delayed jobs.
+
+use std::time::{Instant, SystemTime};
+
+use redis_layers::queue::NewJob;
+
+use super::*;
+
+#[tokio::test]
+async fn a_job_waits_for_its_time_and_then_reaches_every_group() {
+    let queue = queue_on(&Backend::shared()).await;
+    queue.group("other").create().await.unwrap();
+    let mut worker = Driven::start(eager(&queue, GROUP));
+    let never = NewJob::new(0).delay_until(SystemTime::now() + HOUR);
+    queue.enqueue_job(&never).await.unwrap();
+    let past = NewJob::new(1).delay_until(SystemTime::UNIX_EPOCH - HOUR);
+    queue.enqueue_job(&past).await.unwrap();
+    assert_eq!(worker.finish(1).await, [1]);
+
+    let (start, later) = (Instant::now(), NewJob::new(2).delay(ms(200)));
+    let enqueued = queue.enqueue_job(&later).await.unwrap();
+    assert_eq!(worker.next().await.succeed().id(), enqueued.id());
+    assert!(start.elapsed() >= ms(199));
+    worker.stop().await;
+
+    let mut other = Driven::start(eager(&queue, "other").concurrency(1));
+    assert_eq!(other.finish(2).await, [1, 2]);
+    other.stop().await;
+    assert_eq!(queue.depth().await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn q5_a_hundred_thousand_due_jobs_move_in_bounded_batches() {
+    const JOBS: u64 = 100_000;
+    let backend = Backend::private().patient();
+    let queue = queue_on(&backend).await;
+    let job = NewJob::new(0).delay(ms(1));
+    for _ in 0..JOBS / 5000 {
+        let enqueues = (0..5000).map(|_| queue.enqueue_job(&job));
+        try_join_all(enqueues).await.unwrap();
+    }
+    assert_eq!(
+        (stream_length(&backend), queue.depth().await.unwrap()),
+        (0, JOBS)
+    );
+
+    // Two workers race to move them, and take few themselves. Each call to move is one ZRANGEBYSCORE.
+    let worker = || eager(&queue, GROUP).concurrency(1);
+    let workers = [worker(), worker()].map(|worker| Running::start(worker, async |_| Ok(())));
+    let group = queue.group(GROUP);
+    let all_moved = async || group.stats().await.unwrap().delayed() == 0;
+    eventually("all have moved", all_moved).await;
+    for worker in workers {
+        worker.stop().await;
+    }
+    assert!(backend.calls("zrangebyscore") >= JOBS / 256);
+    let moved = backend.query::<Vec<redis::Value>>((
+        "XREVRANGE",
+        stream_key(&backend),
+        "+",
+        "-",
+        "COUNT",
+        1,
+    ));
+    let (last_entry, _): (String, redis::Value) = redis::from_redis_value_ref(&moved[0]).unwrap();
+    assert!(last_entry.ends_with("-100000"), "each moved once");
+}
