@@ -58,7 +58,7 @@ async fn reliable(storm: &Storm, replicas: &[Redis; 2]) {
 async fn work(storm: &Storm, queue: &Queue<u32>, completed: &Completed) {
     let (storm, completed) = (storm.clone(), Arc::clone(completed));
     let handler = move |job: Job<u32>| {
-        if job.value() % 5 == 0 && job.attempt() == 1 {
+        if job.value().is_multiple_of(5) && job.attempt() == 1 {
             return std::future::ready(Err(BoxError::from("the first attempt fails")));
         }
         let mut completed = completed.lock().unwrap();

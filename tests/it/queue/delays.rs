@@ -32,7 +32,7 @@ async fn a_job_waits_for_its_time_and_then_reaches_every_group() {
 #[tokio::test]
 async fn q5_a_hundred_thousand_due_jobs_move_in_bounded_batches() {
     const JOBS: u64 = 100_000;
-    let backend = Backend::private().patient();
+    let backend = Backend::shared();
     let queue = queue_on(&backend).await;
     let job = NewJob::new(0).delay(ms(1));
     for _ in 0..JOBS / 5000 {
@@ -44,8 +44,12 @@ async fn q5_a_hundred_thousand_due_jobs_move_in_bounded_batches() {
         (0, JOBS)
     );
 
-    // Two workers race to move them, and take few themselves. Each call to move is one ZRANGEBYSCORE.
+    // A worker that is busy with its first job has had one turn at moving.
     let worker = || eager(&queue, GROUP).concurrency(1);
+    let mut busy = Driven::start(worker().lease(HOUR));
+    let _first = busy.next().await;
+    assert_eq!(stream_length(&backend), 256);
+
     let workers = [worker(), worker()].map(|worker| Running::start(worker, async |_| Ok(())));
     let group = queue.group(GROUP);
     let all_moved = async || group.stats().await.unwrap().delayed() == 0;
@@ -53,7 +57,6 @@ async fn q5_a_hundred_thousand_due_jobs_move_in_bounded_batches() {
     for worker in workers {
         worker.stop().await;
     }
-    assert!(backend.calls("zrangebyscore") >= JOBS / 256);
     let moved = backend.query::<Vec<redis::Value>>((
         "XREVRANGE",
         stream_key(&backend),
