@@ -1,5 +1,72 @@
-//! `session` under faults.
+//! Sessions under faults: an acknowledged write or logout holds, and a failure sets no cookie.
+
+use redis_layers::session::{Session, SessionLayer};
 
 use super::Storm;
+use crate::session::rig::{log_out, put, visit};
+use crate::support::Reply;
 
-pub(super) async fn workload(_storm: Storm) {}
+pub(super) async fn workload(storm: Storm) {
+    let layers = [
+        SessionLayer::new(&storm.connect().await),
+        SessionLayer::new(&storm.connect().await),
+    ];
+    tokio::join!(write(&storm, &layers), sign_in_and_out(&storm, &layers));
+}
+
+fn is_acknowledged(storm: &Storm, reply: &Reply) -> bool {
+    if reply.status != 200 {
+        let is_lost = reply.status == 409 && storm.may_lose_writes();
+        assert!(reply.status == 503 || is_lost, "{reply:?}");
+        assert_eq!(reply.cookie(), None);
+    }
+    reply.status == 200
+}
+
+async fn write(storm: &Storm, layers: &[SessionLayer; 2]) {
+    let mut cookie = String::new();
+    let (mut sent, mut acknowledged) = (0, 0);
+    for layer in layers.iter().cycle().take_while(|_| !storm.is_over()) {
+        sent += 1;
+        let count = async |session: &Session| {
+            let last: i64 = session.get("last").await?.unwrap_or(0);
+            session.insert("last", sent).await?;
+            let count = session.increment("count", 1).await?;
+            redis_layers::Result::<_>::Ok((last, count))
+        };
+        let (seen, reply) = storm.in_time(visit(layer, &cookie, count)).await;
+        if is_acknowledged(storm, &reply) {
+            let (last, count) = seen.unwrap();
+            assert!(count <= sent, "{sent} increments counted {count}");
+            assert!(last >= acknowledged || storm.may_lose_writes());
+            acknowledged = sent;
+            cookie = reply.cookie().unwrap_or(cookie);
+            storm.succeeded();
+        }
+    }
+}
+
+async fn sign_in_and_out(storm: &Storm, [a, b]: &[SessionLayer; 2]) {
+    let mut ended = Vec::new();
+    for round in (0..).take_while(|_| !storm.is_over()) {
+        let sign_in = async |session: &Session| session.sign_in("ann").await;
+        let (_, reply) = storm.in_time(visit(a, "", sign_in)).await;
+        if !is_acknowledged(storm, &reply) {
+            continue;
+        }
+        let cookie = reply.cookie().unwrap();
+        is_acknowledged(storm, &storm.in_time(put(b, &cookie, "a", 1)).await);
+        let is_ended = if round % 2 == 0 {
+            is_acknowledged(storm, &storm.in_time(log_out(b, &cookie)).await)
+        } else {
+            storm.in_time(b.sessions().revoke_all("ann")).await.is_ok()
+        };
+        ended.extend(is_ended.then_some(cookie));
+        // Each sign-in is a new key, and the harness migrates the slot of every key.
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+    for cookie in ended.iter().filter(|_| !storm.may_lose_writes()) {
+        let (user, _) = visit(a, cookie, async |session| session.user().await).await;
+        assert!(!matches!(user, Ok(Some(_))), "an ended session is back");
+    }
+}

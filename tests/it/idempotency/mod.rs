@@ -1,1 +1,7 @@
-//! Tests of `idempotency`.
+//! `IdempotencyLayer`.
+
+mod endings;
+mod failures;
+mod hosts;
+mod keys;
+mod rig;

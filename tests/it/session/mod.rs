@@ -1,1 +1,10 @@
-//! Tests of `session`.
+//! `SessionLayer`.
+
+mod expiry;
+mod failures;
+mod hosts;
+mod races;
+pub(crate) mod rig;
+mod transport;
+mod users;
+mod values;
