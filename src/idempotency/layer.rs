@@ -144,7 +144,7 @@ impl IdempotencyLayer {
     /// Frees the key after a response for which `predicate` is true, so that a repeat runs again.
     /// Use it for responses that mean nothing was done. Each call adds a predicate.
     ///
-    /// A 429, and a refusal by an inner rate limit or busy lock, always free the key.
+    /// A 429, and a [`Rejection`](crate::Rejection) as rate-limited or busy, always free the key.
     #[must_use]
     pub fn release_if(
         mut self,

@@ -24,3 +24,7 @@ mod store;
 pub use key::IdempotencyKey;
 pub use layer::IdempotencyLayer;
 pub use service::IdempotencyService;
+
+#[cfg(all(doctest, feature = "axum08"))]
+#[doc = include_str!("../../docs/idempotency.md")]
+struct Manual;

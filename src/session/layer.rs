@@ -146,7 +146,8 @@ impl SessionLayer {
     /// Loads the session before the inner service runs, as [`Session::key`](super::Session::key)
     /// and [`Session::user_key`](super::Session::user_key) need.
     ///
-    /// Inside another layer of the same name, this loads that layer's session.
+    /// Inside another layer of the same name, this loads that layer's session, with that layer's
+    /// options.
     #[must_use]
     pub fn preload(self) -> Self {
         self.change(|config| config.preloads = true)

@@ -40,3 +40,7 @@ pub use layer::SessionLayer;
 pub use service::SessionService;
 pub use sign_in::SignIn;
 pub use users::{SessionInfo, Sessions};
+
+#[cfg(all(doctest, feature = "axum08"))]
+#[doc = include_str!("../../docs/session.md")]
+struct Manual;
