@@ -6,6 +6,9 @@
 local tail = read_tail()
 local backlog = depth(tail)
 
+-- With this, each of the queue's keys has been read, so a wrong type fails before any write.
+redis.call('HLEN', delayed.records)
+
 local function add(body, when, index)
   local due = (tonumber(when) or 0) + (string.sub(when, 1, 1) == '+' and now or 0)
   if due <= now then
