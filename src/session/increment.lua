@@ -16,7 +16,8 @@ if type(sum) == 'table' then
   elseif string.find(sum.err, 'not an integer', 1, true) then
     return { 'wrong type', false }
   end
-  return sum
+  -- Fails again, and in the form in which every server version reports a refusal.
+  return redis.call('HINCRBY', key, name, ARGV[3])
 end
 
 -- Read as text, because a Lua number is not exact above 2^53.

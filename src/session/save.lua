@@ -48,7 +48,8 @@ local function save(key, verifier, limit, plan, first_set, first_removed, last)
   if verifier ~= '' then
     local held = redis.pcall('HMGET', key, 's', 'n')
     if held.err and not string.find(held.err, 'WRONGTYPE', 1, true) then
-      error(held.err)
+      -- The same for every key, such as a missing permission: raise it.
+      redis.call('HMGET', key, 's', 'n')
     end
     if held[1] ~= verifier then
       return LOST

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use futures_util::FutureExt;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::time::Instant;
 
@@ -151,7 +152,10 @@ impl Visit {
             return Err(error.clone());
         }
         if state.is_none() {
-            let loaded = State::load(&self.config, &self.tokens, self.began).await;
+            // Boxed, so that the client's futures add neither size nor type depth to every handler.
+            let loaded = State::load(&self.config, &self.tokens, self.began)
+                .boxed()
+                .await;
             let loaded =
                 loaded.or_else(|error| match self.config.options.tolerate(error.clone()) {
                     Ok(()) => Ok(State::unavailable(error)),
