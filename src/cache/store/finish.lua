@@ -1,8 +1,9 @@
 -- Ends a ticket, and stores a record unless an invalidation came first.
 -- KEYS: the epoch, the purge log, the key's fills, the entry, then the record's stamps
 -- ARGV: token, the flight that the ticket leads or '', mode, channel, message,
---       and unless the mode is 'release': fresh ms, kept ms, variant, body
+--       and for a mode that stores: fresh ms, kept ms, variant, body
 --   release  stores nothing
+--   share    stores nothing, and deletes the entry if the ticket holds
 --   fill     stores if the ticket holds
 --   write    voids all the key's tickets; stores if its own held, and else deletes the entry
 --   set      voids all the key's tickets and stores; it has none of its own
@@ -73,8 +74,12 @@ local function store(fresh, kept, variant, body)
 end
 
 local holds = mode == 'set' or ticket_holds()
-local outdated = holds and mode ~= 'release'
-  and store(tonumber(ARGV[6]), tonumber(ARGV[7]), ARGV[8], ARGV[9])
+local outdated = false
+if holds and mode == 'share' then
+  outdated = redis.call('DEL', entry_key) == 1
+elseif holds and mode ~= 'release' then
+  outdated = store(tonumber(ARGV[6]), tonumber(ARGV[7]), ARGV[8], ARGV[9])
+end
 
 if mode == 'write' or mode == 'set' then
   redis.call('DEL', fills)

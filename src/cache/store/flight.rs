@@ -75,6 +75,13 @@ impl<T> Flights<T> {
         Role::Leader(self.lead(flight))
     }
 
+    pub(super) fn has(&self, key: &[u8], name: &str) -> bool {
+        let by_key = self.by_key.lock();
+        by_key
+            .get(key)
+            .is_some_and(|named| named.contains_key(name))
+    }
+
     pub(super) fn lead(self: &Arc<Self>, flight: Arc<Flight<T>>) -> Lead<T> {
         Lead {
             flights: Arc::clone(self),

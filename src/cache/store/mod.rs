@@ -13,6 +13,7 @@ mod local;
 mod options;
 mod reader;
 mod ticket;
+mod turn;
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub(crate) use self::fill::{Fill, Turn};
+pub(crate) use self::fill::Fill;
 use self::flight::Flights;
 use self::format::{Snapshot, StoredRecord};
 use self::keys::Keys;
@@ -30,6 +31,7 @@ pub(crate) use self::options::{
     DEFAULT_JITTER, MAX_TAGS, Options, check_jitter, check_tags, jittered,
 };
 use self::reader::{Read, Reader};
+pub(crate) use self::turn::Turn;
 use crate::client::{Batcher, Redis};
 use crate::error::Result;
 
@@ -106,15 +108,22 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     /// Asks Redis, in one round trip, and gives the local tier a copy.
-    pub(crate) async fn get(&self, query: Query<'_>) -> Result<Found<T>> {
+    ///
+    /// The stated `Send` spares callers a proof that can overflow the compiler's recursion limit.
+    pub(crate) fn get(&self, query: Query<'_>) -> impl Future<Output = Result<Found<T>>> + Send {
         let shard = self.keys().shard_of(query.key);
         let read = Read {
             shard: shard.index,
             entry: shard.entry(query.key, query.partition),
         };
-        let asked = self.moment();
-        let snapshot = self.0.reads.submit(shard.index, read).await?;
+        async move {
+            let asked = self.moment();
+            let snapshot = self.0.reads.submit(shard.index, read).await?;
+            Ok(self.select(query, &snapshot, asked))
+        }
+    }
 
+    fn select(&self, query: Query<'_>, snapshot: &Snapshot, asked: Option<Moment>) -> Found<T> {
         let mut found = Found {
             entry: None,
             other_variant: None,
@@ -124,7 +133,7 @@ impl<T: Send + Sync + 'static> Store<T> {
                 (found.other_variant).get_or_insert_with(|| snapshot.share(record.variant));
                 continue;
             }
-            found.entry = self.decode(&snapshot, &record);
+            found.entry = self.decode(snapshot, &record);
             if let (Some(local), Some(asked), Some(entry)) = (&self.0.local, asked, &found.entry)
                 && entry.is_fresh()
             {
@@ -135,6 +144,7 @@ impl<T: Send + Sync + 'static> Store<T> {
                     size: snapshot.size(),
                     asked,
                 };
+                let shard = self.keys().shard_of(query.key);
                 let key_stamp = shard.key_stamp(query.key);
                 let suffixes = std::iter::once(shard.suffix(&key_stamp).as_bytes());
                 let suffixes = suffixes.chain(record.stamp_suffixes());
@@ -142,7 +152,7 @@ impl<T: Send + Sync + 'static> Store<T> {
             }
             break;
         }
-        Ok(found)
+        found
     }
 
     fn decode(&self, snapshot: &Snapshot, record: &StoredRecord<'_>) -> Option<Entry<T>> {

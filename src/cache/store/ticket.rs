@@ -30,6 +30,7 @@ static FINISH: Script = Script::new(concat!(
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
     Release,
+    Share,
     Fill,
     Write,
     Set,
@@ -112,7 +113,7 @@ impl<T: Send + Sync + 'static> Ticket<T> {
             stamps.extend(record.tags.iter().map(|tag| shard.tag_stamp(tag)));
             stamps.extend((!self.partition.is_empty()).then(|| key_stamp.clone()));
         }
-        let record = record.filter(|_| mode != Mode::Release);
+        let record = record.filter(|_| mode != Mode::Share);
         let mut keys = Vec::from(self.keys());
         keys.extend_from_slice(&stamps);
 
@@ -180,6 +181,7 @@ impl Mode {
     fn name(self) -> &'static str {
         match self {
             Self::Release => "release",
+            Self::Share => "share",
             Self::Fill => "fill",
             Self::Write => "write",
             Self::Set => "set",

@@ -1,0 +1,194 @@
+//! The cache itself, used cache-aside.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::engine::{Engine, check_key};
+use super::load::Call;
+use super::settings::Settings;
+use super::store::Entry;
+use crate::error::{BoxError, Error, Result};
+use crate::{Codec, Json, Redis};
+
+/// How many lookups of one `get_many` are under way at once.
+const WINDOW: usize = 512;
+
+/// Values of one type, shared by every replica that uses the same name.
+///
+/// Clones are cheap, and share their loads in flight and their local tier. A key is any text of up
+/// to 4 KiB.
+#[derive(Clone)]
+pub struct Cache<V>(Arc<Shared<V>>);
+
+struct Shared<V> {
+    settings: Settings<V>,
+    /// Started by the first operation, when the options are final.
+    engine: OnceLock<Result<Arc<Engine<V>>>>,
+}
+
+impl<V: Clone + Send + Sync + 'static> Cache<V> {
+    /// A cache whose values are stored as JSON and are fresh for `ttl`.
+    pub fn new(redis: &Redis, name: &str, ttl: Duration) -> Self
+    where
+        V: Serialize + DeserializeOwned,
+    {
+        Self::with_codec(redis, name, ttl, Json)
+    }
+
+    /// As [`new`](Self::new), for values that need not implement serde's traits.
+    pub fn with_codec(redis: &Redis, name: &str, ttl: Duration, codec: impl Codec<V>) -> Self {
+        Self::over(Settings::new(redis, name, ttl, Arc::new(codec)))
+    }
+
+    /// The value, if a fresh one is cached.
+    pub async fn get(&self, key: impl AsRef<str>) -> Result<Option<V>> {
+        let entry = self.engine()?.look_up(check_key(key.as_ref())?).await?;
+        let fresh = entry.filter(Entry::is_fresh);
+        Ok(fresh.and_then(|entry| Arc::unwrap_or_clone(entry.value)))
+    }
+
+    /// [`get`](Self::get) for each key, in order. The lookups are sent together.
+    pub fn get_many(
+        &self,
+        keys: impl IntoIterator<Item: AsRef<str>>,
+    ) -> impl Future<Output = Result<Vec<Option<V>>>> + Send {
+        // Collected now: an iterator's closure inside the future would keep it from being `Send`.
+        let keys: Vec<String> = keys
+            .into_iter()
+            .map(|key| key.as_ref().to_owned())
+            .collect();
+        async move {
+            let mut values = Vec::with_capacity(keys.len());
+            for window in keys.chunks(WINDOW) {
+                let lookups: Vec<_> = window.iter().map(|key| self.get(key)).collect();
+                values.extend(try_join_all(lookups).await?);
+            }
+            Ok(values)
+        }
+    }
+
+    /// The cached value, or else what `load` gives, which is then cached. `None` means that the
+    /// source has no such key, and is cached for [`absent_ttl`](Self::absent_ttl).
+    ///
+    /// Of all who miss the key at once, on any replica, one loads and the others wait. If that load
+    /// fails, those who waited in its process get its error, of kind
+    /// [`Application`](crate::ErrorKind::Application). If it is cancelled, one of them takes over.
+    /// A value is not stored if its key, one of its tags or the cache was invalidated meanwhile.
+    ///
+    /// `load` owns what it uses, because a refresh runs it in the background.
+    pub fn get_or_load<F, Fut, E>(
+        &self,
+        key: impl AsRef<str> + Send,
+        load: F,
+    ) -> impl Future<Output = Result<Option<V>>> + Send
+    where
+        F: FnOnce() -> Fut + Send + 'static,
+        Fut: Future<Output = Result<Option<V>, E>> + Send,
+        E: Into<BoxError>,
+    {
+        // Not an `async fn`: where `E` is a `BoxError`, callers could not prove that one `Send`.
+        let load = Call(load);
+        async move {
+            let key = check_key(key.as_ref())?;
+            self.engine()?.get_or_load(key, load).await
+        }
+    }
+
+    /// Stores `value`. Loads of the key that are in flight store nothing.
+    ///
+    /// Of two that overlap, the later to reach Redis wins. To mirror a database, use
+    /// [`write_then_invalidate`](Self::write_then_invalidate) or
+    /// [`WriteThrough`](super::WriteThrough), which do not depend on that order.
+    pub async fn set(&self, key: impl AsRef<str>, value: &V) -> Result<()> {
+        self.set_with_ttl(key, value, self.0.settings.ttl).await
+    }
+
+    /// As [`set`](Self::set), with a `ttl` of its own.
+    pub async fn set_with_ttl(&self, key: impl AsRef<str>, value: &V, ttl: Duration) -> Result<()> {
+        let (engine, key) = (self.engine()?, check_key(key.as_ref())?);
+        if ttl.is_zero() {
+            return Err(Error::invalid_input(
+                "a ttl must not be zero; invalidate the key instead",
+            ));
+        }
+        let record = engine.record(key, Some(value.clone()), ttl)?;
+        engine.check_size(&record.bytes)?;
+        let set = engine.store.set(key.as_bytes(), record);
+        let (stored, admitted) = tokio::join!(set, engine.invalidator.admit(key));
+        stored.and(admitted)
+    }
+
+    /// Removes the key's value. Loads of it that are in flight store nothing.
+    ///
+    /// After an error the old value may still be cached. Trying again is harmless.
+    pub async fn invalidate(&self, key: impl AsRef<str>) -> Result<()> {
+        let key = check_key(key.as_ref())?;
+        self.engine()?.invalidator.invalidate(key).await
+    }
+
+    /// As [`invalidate`](Self::invalidate), for every entry that has this [tag](Self::tags).
+    /// Its cost does not depend on their number.
+    pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Result<()> {
+        let engine = self.engine()?;
+        let tags = [tag.as_ref().to_owned()];
+        let invalidated = engine.store.invalidate_tags(&tags).await;
+        engine.invalidator.count(invalidated)
+    }
+
+    /// As [`invalidate`](Self::invalidate), for every entry. Its cost does not depend on their
+    /// number. Redis frees their memory as they expire or are replaced.
+    pub async fn clear(&self) -> Result<()> {
+        let engine = self.engine()?;
+        engine.invalidator.count(engine.store.clear().await)
+    }
+
+    /// Runs `write`, which changes the source, and then invalidates the key. It also invalidates if
+    /// `write` fails or is cancelled, since that may have taken effect.
+    ///
+    /// An error of kind [`Application`](crate::ErrorKind::Application) is the write's own. An
+    /// [outage](Error::is_outage) means that the write was made and the invalidation failed.
+    pub async fn write_then_invalidate<R, E: Into<BoxError>>(
+        &self,
+        key: impl AsRef<str>,
+        write: impl Future<Output = Result<R, E>>,
+    ) -> Result<R> {
+        let key = check_key(key.as_ref())?;
+        self.engine()?.write_then_invalidate(key, write).await
+    }
+
+    pub(super) fn engine(&self) -> Result<&Arc<Engine<V>>> {
+        let start = || Engine::start(self.0.settings.clone());
+        self.0
+            .engine
+            .get_or_init(start)
+            .as_ref()
+            .map_err(Error::clone)
+    }
+
+    pub(super) fn with(self, change: impl FnOnce(&mut Settings<V>)) -> Self {
+        let mut settings = self.0.settings.clone();
+        change(&mut settings);
+        Self::over(settings)
+    }
+
+    fn over(settings: Settings<V>) -> Self {
+        Self(Arc::new(Shared {
+            settings,
+            engine: OnceLock::new(),
+        }))
+    }
+}
+
+impl<V> fmt::Debug for Cache<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache")
+            .field("name", &self.0.settings.name)
+            .field("ttl", &self.0.settings.ttl)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,173 @@
+//! The pending writes in Redis.
+//!
+//! Each pending key is in one of two lines: waiting, scored by the version of its oldest unflushed
+//! write, or failed, scored by when. Writes that the source refuses so stay out of others' batches.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use redis::Value;
+
+use crate::client::{KeyName, Keyspace, Redis, Script, millis};
+use crate::error::{Error, ErrorKind, Result};
+
+static PUSH: Script = Script::new(include_str!("push.lua"));
+static TAKE: Script = Script::new(include_str!("take.lua"));
+static RENEW: Script = Script::new(include_str!("renew.lua"));
+static SETTLE: Script = Script::new(include_str!("settle.lua"));
+
+pub(super) struct Backlog {
+    redis: Redis,
+    writes: KeyName,
+    waiting: KeyName,
+    failed: KeyName,
+    version: KeyName,
+    lease: KeyName,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Line {
+    Waiting,
+    Failed,
+}
+
+/// Which of a line's keys to take.
+#[derive(Clone, Copy)]
+pub(super) enum Cutoff {
+    Present,
+    OlderThan(Duration),
+    Score(i64),
+}
+
+pub(super) struct Claim<'a> {
+    pub(super) token: &'a str,
+    /// Its lease is this flusher's own, left behind by a lost reply.
+    pub(super) token_before: &'a str,
+    pub(super) lease: Duration,
+    pub(super) batch_size: usize,
+}
+
+pub(super) struct Taken {
+    /// Takes the same keys again, and none that came since.
+    pub(super) cutoff: Cutoff,
+    /// None if another flusher has the lease.
+    pub(super) writes: Option<Vec<(String, StoredWrite)>>,
+}
+
+/// A version in decimal, a colon, and the value.
+pub(super) struct StoredWrite(Bytes);
+
+impl StoredWrite {
+    pub(super) fn parts(&self) -> Result<(u64, &[u8])> {
+        let colon = self.0.iter().position(|&byte| byte == b':');
+        let parts = colon.and_then(|colon| {
+            let version = str::from_utf8(&self.0[..colon]).ok()?.parse().ok()?;
+            Some((version, &self.0[colon + 1..]))
+        });
+        let message = "a pending write was stored by a later release; upgrade this replica";
+        parts.ok_or_else(|| Error::new(ErrorKind::UnknownFormat, message))
+    }
+}
+
+impl Backlog {
+    pub(super) fn new(redis: &Redis, name: &str) -> Self {
+        let writes = Keyspace::new(redis, "behind1", name).key(name);
+        Self {
+            redis: redis.clone(),
+            waiting: writes.child("waiting"),
+            failed: writes.child("failed"),
+            version: writes.child("version"),
+            lease: writes.child("lease"),
+            writes,
+        }
+    }
+
+    /// False if the backlog is full.
+    pub(super) async fn push(&self, key: &str, value: &[u8], max_pending: usize) -> Result<bool> {
+        let keys = [&self.writes, &self.waiting, &self.version];
+        let call = self.redis.script(&PUSH, keys).arg(key).arg(value);
+        call.arg(max_pending).run().await
+    }
+
+    pub(super) async fn get(&self, key: &str) -> Result<Option<StoredWrite>> {
+        let write = self.redis.command("HGET", &self.writes).arg(key);
+        let write: Option<Vec<u8>> = write.run().await?;
+        Ok(write.map(|write| StoredWrite(write.into())))
+    }
+
+    pub(super) async fn pending(&self) -> Result<u64> {
+        self.redis.command("HLEN", &self.writes).run().await
+    }
+
+    pub(super) async fn failed(&self) -> Result<u64> {
+        self.redis.command("ZCARD", &self.failed).run().await
+    }
+
+    pub(super) async fn take(&self, line: Line, cutoff: Cutoff, claim: Claim<'_>) -> Result<Taken> {
+        let line = match line {
+            Line::Waiting => &self.waiting,
+            Line::Failed => &self.failed,
+        };
+        let (highest, lowered_by) = match cutoff {
+            Cutoff::Present => (String::new(), 0),
+            Cutoff::OlderThan(age) => (String::new(), millis(age)),
+            Cutoff::Score(score) => (score.to_string(), 0),
+        };
+        let call = (self
+            .redis
+            .script(&TAKE, [&self.writes, line, &self.version, &self.lease]))
+        .arg(claim.token)
+        .arg(claim.token_before)
+        .arg(millis(claim.lease))
+        .arg(claim.batch_size)
+        .arg(highest)
+        .arg(lowered_by);
+        let (highest, batch): (i64, Option<Vec<Value>>) = call.run().await?;
+        Ok(Taken {
+            cutoff: Cutoff::Score(highest),
+            writes: batch.map(pairs).transpose()?,
+        })
+    }
+
+    pub(super) async fn renew(&self, token: &str, lease: Duration) -> Result<bool> {
+        let call = self.redis.script(&RENEW, [&self.lease]).arg(token);
+        call.arg(millis(lease)).run().await
+    }
+
+    /// `outcomes` has the version of each key that was written, and `None` for each that failed.
+    /// Gives the number of keys still pending, or `None` if the lease was lost.
+    pub(super) async fn settle(
+        &self,
+        token: &str,
+        outcomes: &[(&str, Option<u64>)],
+    ) -> Result<Option<u64>> {
+        let keys = [
+            &self.writes,
+            &self.waiting,
+            &self.failed,
+            &self.version,
+            &self.lease,
+        ];
+        let mut call = self.redis.script(&SETTLE, keys).arg(token);
+        for (key, version) in outcomes {
+            call = call
+                .arg(key)
+                .arg(version.map_or_else(String::new, |version| version.to_string()));
+        }
+        call.run().await
+    }
+}
+
+fn pairs(batch: Vec<Value>) -> Result<Vec<(String, StoredWrite)>> {
+    let mut fields = batch.into_iter();
+    let pair = |pair| match pair {
+        (Value::BulkString(key), Value::BulkString(write)) => {
+            Some((String::from_utf8(key).ok()?, StoredWrite(write.into())))
+        }
+        _ => None,
+    };
+    let pairs = std::iter::from_fn(|| fields.next().zip(fields.next())).map(pair);
+    pairs
+        .collect::<Option<_>>()
+        .ok_or_else(Error::unexpected_reply)
+}

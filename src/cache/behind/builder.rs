@@ -1,0 +1,137 @@
+//! The options of a [`WriteBehind`].
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::WriteBehind;
+use super::flusher::Flusher;
+use crate::cache::source::{AnyBatchWriter, AnyLoader};
+use crate::cache::{BatchWriter, Cache, Loader};
+use crate::error::{Error, Result};
+
+/// Sets up a [`WriteBehind`].
+#[must_use]
+pub struct WriteBehindBuilder<V> {
+    cache: Cache<V>,
+    loader: Arc<dyn AnyLoader<V>>,
+    writer: Arc<dyn AnyBatchWriter<V>>,
+    options: Options,
+}
+
+#[derive(Debug)]
+pub(super) struct Options {
+    pub(super) interval: Duration,
+    pub(super) batch_size: usize,
+    pub(super) max_pending: usize,
+    pub(super) max_wait: Duration,
+    pub(super) retry_delay: Duration,
+    pub(super) write_timeout: Duration,
+    pub(super) lease: Duration,
+}
+
+impl<V: Clone + Send + Sync + 'static> WriteBehindBuilder<V> {
+    pub(super) fn new(cache: Cache<V>, source: impl Loader<V> + BatchWriter<V>) -> Self {
+        let source = Arc::new(source);
+        Self {
+            cache,
+            loader: source.clone(),
+            writer: source,
+            options: Options {
+                interval: Duration::from_millis(200),
+                batch_size: 100,
+                max_pending: 10_000,
+                max_wait: Duration::from_secs(1),
+                retry_delay: Duration::from_secs(1),
+                write_timeout: Duration::from_secs(30),
+                lease: Duration::from_secs(10),
+            },
+        }
+    }
+
+    /// How often this process flushes. Writes to a key within it become one.
+    /// The default is 200 ms.
+    pub fn interval(mut self, interval: Duration) -> Self {
+        self.options.interval = interval;
+        self
+    }
+
+    /// The most writes in one call of the writer, from 1 to 1,000. The default is 100.
+    pub fn batch_size(mut self, writes: usize) -> Self {
+        self.options.batch_size = writes;
+        self
+    }
+
+    /// The most keys that may be pending, for all replicas together. The default is 10,000.
+    pub fn max_pending(mut self, keys: usize) -> Self {
+        self.options.max_pending = keys;
+        self
+    }
+
+    /// How long a write waits for room, before it fails with [`Full`](crate::ErrorKind::Full).
+    /// The default is 1 second.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.options.max_wait = wait;
+        self
+    }
+
+    /// The pause before a write that failed is tried again. The default is 1 second.
+    pub fn retry_delay(mut self, delay: Duration) -> Self {
+        self.options.retry_delay = delay;
+        self
+    }
+
+    /// How long one call of the writer may take, before it is cancelled and counts as failed.
+    /// The default is 30 seconds.
+    pub fn write_timeout(mut self, timeout: Duration) -> Self {
+        self.options.write_timeout = timeout;
+        self
+    }
+
+    /// How soon a flusher that died is replaced. One that lives renews its lease, and cancels its
+    /// writer if it cannot. The default is 10 seconds, and the least is 100 ms.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.options.lease = lease;
+        self
+    }
+
+    /// Starts to flush in the background, also what earlier processes left pending.
+    ///
+    /// Fails with [`Config`](crate::ErrorKind::Config) if an option is out of range.
+    pub fn start(self) -> Result<WriteBehind<V>> {
+        self.options.check()?;
+        let engine = Arc::clone(self.cache.engine()?);
+        let flusher = Flusher::new(engine, self.writer, self.options);
+        Ok(WriteBehind::start(self.cache, self.loader, flusher))
+    }
+}
+
+impl Options {
+    fn check(&self) -> Result<()> {
+        let fault = if !(1..=1000).contains(&self.batch_size) {
+            "batch_size must be from 1 to 1,000"
+        } else if self.max_pending == 0 {
+            "max_pending must not be zero"
+        } else if self.lease < Duration::from_millis(100) {
+            "lease must be at least 100 ms"
+        } else if self.interval.is_zero() {
+            "interval must not be zero"
+        } else if self.retry_delay.is_zero() {
+            "retry_delay must not be zero"
+        } else if self.write_timeout.is_zero() {
+            "write_timeout must not be zero"
+        } else {
+            return Ok(());
+        };
+        Err(Error::config(format!("write-behind: {fault}")))
+    }
+}
+
+impl<V> fmt::Debug for WriteBehindBuilder<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WriteBehindBuilder")
+            .field("cache", &self.cache)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,34 @@
+-- Gives the oldest writes of a line, and the lease to flush them. They stay pending.
+-- KEYS: the writes, the line (waiting or failed keys), the last version, the lease
+-- ARGV: token, this flusher's token before, lease in ms, the most writes,
+--       the highest score to take ('' for the present), how much to lower that in ms
+-- Reply: {the highest score, {key, write, ...} or nil if another flusher has the lease}
+
+local MAX_BATCH_SIZE = 8 * 1024 * 1024
+local writes, line, lease = KEYS[1], KEYS[2], KEYS[4]
+
+local time = redis.call('TIME')
+local present = math.max(time[1] * 1000000 + time[2], tonumber(redis.call('GET', KEYS[3])) or 0)
+local highest = (tonumber(ARGV[5]) or present) - ARGV[6] * 1000
+local keys = redis.call('ZRANGEBYSCORE', line, '-inf', highest, 'LIMIT', 0, ARGV[4])
+if #keys == 0 then return { highest, {} } end
+
+local holder = redis.call('GET', lease)
+if holder and holder ~= ARGV[2] then return { highest, false } end
+-- After a delete a full server lets the script go on, and flushing is what frees its memory.
+redis.call('DEL', lease)
+
+local batch, size = {}, 0
+for _, key in ipairs(keys) do
+  local write = redis.call('HGET', writes, key)
+  if write then
+    batch[#batch + 1] = key
+    batch[#batch + 1] = write
+    size = size + #write
+    if size >= MAX_BATCH_SIZE then break end
+  else
+    redis.call('ZREM', line, key)
+  end
+end
+if #batch > 0 then redis.call('SET', lease, ARGV[1], 'PX', ARGV[3]) end
+return { highest, batch }

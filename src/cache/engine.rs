@@ -1,0 +1,162 @@
+//! A cache at work, and how its values are stored.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+
+use super::Cacheable;
+use super::change::Invalidator;
+use super::second_delete::SecondDeletes;
+use super::settings::Settings;
+use super::store::{Entry, Query, Record, Store, check_tags, jittered};
+use crate::OnFailure;
+use crate::codec::{self, Codec};
+use crate::error::{Error, ErrorKind, Result};
+use crate::telemetry::{self, LogThrottle};
+
+pub(super) const KIND: &str = "cache1";
+
+const MAX_KEY_SIZE: usize = 4096;
+
+/// The first byte of a stored value.
+const ABSENT: u8 = 0;
+const PRESENT: u8 = 1;
+
+pub(super) struct Engine<V> {
+    pub(super) settings: Settings<V>,
+    /// `None` is a remembered absence.
+    pub(super) store: Store<Option<V>>,
+    pub(super) invalidator: Invalidator<V>,
+    pub(super) second_deletes: Option<SecondDeletes>,
+    pub(super) load_permits: Option<Semaphore>,
+    log: LogThrottle,
+}
+
+impl<V: Cacheable> Engine<V> {
+    pub(super) fn start(settings: Settings<V>) -> Result<Arc<Self>> {
+        settings.check()?;
+        let codec = Arc::clone(&settings.codec);
+        let decode = move |bytes: Bytes| decode(&*codec, &bytes).ok();
+        let store = Store::new(
+            &settings.redis,
+            KIND,
+            &settings.name,
+            &settings.store,
+            decode,
+        );
+        let invalidator = Invalidator::new(&store, &settings);
+        Ok(Arc::new(Self {
+            second_deletes: SecondDeletes::start(&settings, &invalidator),
+            load_permits: settings.max_concurrent_loads.map(Semaphore::new),
+            log: LogThrottle::default(),
+            invalidator,
+            store,
+            settings,
+        }))
+    }
+
+    /// Fresh or stale.
+    pub(super) async fn look_up(&self, key: &str) -> Result<Option<Entry<Option<V>>>> {
+        let query = Query::of(key.as_bytes());
+        if let Some(entry) = self.store.local(query) {
+            self.count("local_hit");
+            return Ok(Some(entry));
+        }
+        let entry = self.store.get(query).await.map(|found| found.entry);
+        self.count(match &entry {
+            Ok(Some(entry)) if entry.is_fresh() => "hit",
+            Ok(Some(_)) => "stale",
+            Ok(None) => "miss",
+            Err(_) => "error",
+        });
+        entry
+    }
+
+    /// It may be over the size limit.
+    pub(super) fn record(
+        &self,
+        key: &str,
+        value: Option<V>,
+        ttl: Duration,
+    ) -> Result<Record<Option<V>>> {
+        let settings = &self.settings;
+        let tags = (settings.tags.as_ref()).map_or_else(Vec::new, |tags| tags(key, value.as_ref()));
+        check_tags(&tags)?;
+        let (fresh, stale) = match value {
+            Some(_) => (ttl, settings.stale()),
+            None => (settings.absent_ttl, Duration::ZERO),
+        };
+        Ok(Record {
+            bytes: self.encode(value.as_ref())?.into(),
+            value: Arc::new(value),
+            variant: Bytes::new(),
+            tags,
+            fresh: jittered(fresh, settings.jitter),
+            stale,
+        })
+    }
+
+    pub(super) fn encode(&self, value: Option<&V>) -> Result<Vec<u8>> {
+        let Some(value) = value else {
+            return Ok(vec![ABSENT]);
+        };
+        let mut bytes = codec::encode(&*self.settings.codec, value)?;
+        bytes.insert(0, PRESENT);
+        Ok(bytes)
+    }
+
+    pub(super) fn check_size(&self, encoded: &[u8]) -> Result<()> {
+        let (size, limit) = (encoded.len() - 1, self.settings.max_value_size);
+        if size <= limit {
+            return Ok(());
+        }
+        let message =
+            format!("the value is {size} bytes, and the cache's max_value_size is {limit}");
+        Err(Error::new(ErrorKind::TooLarge, message))
+    }
+
+    /// Gives the error back unless the cache is to go on without Redis.
+    pub(super) fn tolerate(&self, error: &Error) -> Result<()> {
+        if self.settings.on_failure != OnFailure::Allow {
+            return Err(error.clone());
+        }
+        self.warn(error, "the cache goes on without Redis");
+        Ok(())
+    }
+
+    /// Outages are left to the client, which logs each once.
+    pub(super) fn warn(&self, error: &Error, consequence: &str) {
+        if !error.is_outage() && self.log.is_due() {
+            tracing::warn!(cache = &*self.settings.name, %error, "{consequence}");
+        }
+    }
+
+    fn count(&self, outcome: &'static str) {
+        telemetry::count(
+            "redis_layers_cache_lookups_total",
+            &self.settings.name,
+            outcome,
+        );
+    }
+}
+
+pub(super) fn decode<V: 'static>(codec: &dyn Codec<V>, bytes: &[u8]) -> Result<Option<V>> {
+    match bytes {
+        [ABSENT] => Ok(None),
+        [PRESENT, value @ ..] => codec::decode(codec, value).map(Some),
+        _ => Err(Error::new(
+            ErrorKind::UnknownFormat,
+            "a value was stored by a later release; upgrade this replica",
+        )),
+    }
+}
+
+pub(super) fn check_key(key: &str) -> Result<&str> {
+    if key.len() <= MAX_KEY_SIZE {
+        return Ok(key);
+    }
+    let message = format!("a cache key may be {MAX_KEY_SIZE} bytes, not {}", key.len());
+    Err(Error::new(ErrorKind::TooLarge, message))
+}

@@ -1,0 +1,132 @@
+//! What the application implements to put a cache in front of its database.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use crate::error::BoxError;
+
+/// Reads the source. Implement it with an `async fn`.
+pub trait Loader<V>: Send + Sync + 'static {
+    /// The key's value, or `None` if it has none.
+    fn load(&self, key: &str) -> impl Future<Output = Result<Option<V>, BoxError>> + Send;
+}
+
+/// Changes the source one key at a time, for [`WriteThrough`](super::WriteThrough).
+pub trait Writer<V>: Send + Sync + 'static {
+    /// Stores the key's value. It must be visible to [`Loader::load`] on return.
+    fn write(&self, key: &str, value: &V) -> impl Future<Output = Result<(), BoxError>> + Send;
+
+    /// Removes the key, and succeeds if it is absent already.
+    fn remove(&self, key: &str) -> impl Future<Output = Result<(), BoxError>> + Send;
+}
+
+/// Changes the source in batches, for [`WriteBehind`](super::WriteBehind).
+pub trait BatchWriter<V>: Send + Sync + 'static {
+    /// Applies all of `writes`, which have distinct keys.
+    ///
+    /// After an error or a crash they come again, so applying one twice must be harmless.
+    fn write_batch(
+        &self,
+        writes: &[PendingWrite<V>],
+    ) -> impl Future<Output = Result<(), BoxError>> + Send;
+}
+
+/// The last write to a key that the source does not have yet.
+#[derive(Clone, Debug)]
+pub struct PendingWrite<V> {
+    pub(super) key: String,
+    pub(super) value: Option<V>,
+    pub(super) version: u64,
+}
+
+impl<V> PendingWrite<V> {
+    /// The key that was written.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// The value, or `None` if the key was removed.
+    pub fn value(&self) -> Option<&V> {
+        self.value.as_ref()
+    }
+
+    /// Higher for every later write, and below 2⁵³.
+    ///
+    /// Store it with the row and skip writes whose version is not higher. Then not even a flusher
+    /// that was suspended for longer than its lease can put an older value over a newer one.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+}
+
+impl<V, S: Loader<V>> Loader<V> for Arc<S> {
+    fn load(&self, key: &str) -> impl Future<Output = Result<Option<V>, BoxError>> + Send {
+        S::load(self, key)
+    }
+}
+
+impl<V, S: Writer<V>> Writer<V> for Arc<S> {
+    fn write(&self, key: &str, value: &V) -> impl Future<Output = Result<(), BoxError>> + Send {
+        S::write(self, key, value)
+    }
+
+    fn remove(&self, key: &str) -> impl Future<Output = Result<(), BoxError>> + Send {
+        S::remove(self, key)
+    }
+}
+
+impl<V, S: BatchWriter<V>> BatchWriter<V> for Arc<S> {
+    fn write_batch(
+        &self,
+        writes: &[PendingWrite<V>],
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        S::write_batch(self, writes)
+    }
+}
+
+// The same as trait objects, which keep the source's type out of the strategies' types.
+
+pub(super) trait AnyLoader<V>: Send + Sync {
+    fn load<'a>(&'a self, key: &'a str) -> BoxFuture<'a, Result<Option<V>, BoxError>>;
+}
+
+pub(super) trait AnyWriter<V>: Send + Sync {
+    fn apply<'a>(
+        &'a self,
+        key: &'a str,
+        value: Option<&'a V>,
+    ) -> BoxFuture<'a, Result<(), BoxError>>;
+}
+
+pub(super) trait AnyBatchWriter<V>: Send + Sync {
+    fn apply<'a>(&'a self, writes: &'a [PendingWrite<V>]) -> BoxFuture<'a, Result<(), BoxError>>;
+}
+
+impl<V: 'static, S: Loader<V>> AnyLoader<V> for S {
+    fn load<'a>(&'a self, key: &'a str) -> BoxFuture<'a, Result<Option<V>, BoxError>> {
+        Box::pin(Loader::load(self, key))
+    }
+}
+
+impl<V: Sync, S: Writer<V>> AnyWriter<V> for S {
+    fn apply<'a>(
+        &'a self,
+        key: &'a str,
+        value: Option<&'a V>,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        // Nothing may happen before the first poll, which follows the ticket.
+        Box::pin(async move {
+            match value {
+                Some(value) => self.write(key, value).await,
+                None => self.remove(key).await,
+            }
+        })
+    }
+}
+
+impl<V: Sync, S: BatchWriter<V>> AnyBatchWriter<V> for S {
+    fn apply<'a>(&'a self, writes: &'a [PendingWrite<V>]) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(async move { self.write_batch(writes).await })
+    }
+}

@@ -1,0 +1,118 @@
+//! Read-through and write-through.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+
+use super::engine::{Engine, check_key};
+use super::load::{Load, Loaded};
+use super::source::{AnyLoader, AnyWriter};
+use super::{Cache, Cacheable, Loader, Writer};
+use crate::error::Result;
+
+/// A [`Cache`] that loads what it lacks from a [`Loader`]. Clones are cheap.
+#[derive(Clone)]
+pub struct ReadThrough<V> {
+    cache: Cache<V>,
+    loader: Arc<dyn AnyLoader<V>>,
+}
+
+impl<V: Clone + Send + Sync + 'static> ReadThrough<V> {
+    /// Puts `cache` in front of `source`.
+    pub fn new(cache: Cache<V>, source: impl Loader<V>) -> Self {
+        Self {
+            cache,
+            loader: Arc::new(source),
+        }
+    }
+
+    /// As [`Cache::get_or_load`].
+    pub async fn get(&self, key: impl AsRef<str>) -> Result<Option<V>> {
+        let (key, load) = (
+            check_key(key.as_ref())?,
+            FromSource(Arc::clone(&self.loader)),
+        );
+        self.cache.engine()?.get_or_load(key, load).await
+    }
+
+    /// The cache, to invalidate.
+    pub fn cache(&self) -> &Cache<V> {
+        &self.cache
+    }
+}
+
+struct FromSource<V>(Arc<dyn AnyLoader<V>>);
+
+impl<V: Cacheable> Load<V> for FromSource<V> {
+    const IS_GUARDED: bool = true;
+
+    async fn run(self, engine: &Engine<V>, key: &str) -> Result<Loaded<V>> {
+        Ok(Loaded {
+            value: engine.call_loader(|| (*self.0).load(key)).await?,
+            is_cacheable: true,
+        })
+    }
+}
+
+/// A [`ReadThrough`] whose writes go to a [`Writer`] and then to the cache. Clones are cheap.
+///
+/// When writes to a key overlap, the source alone knows which came last, so the key is left to be
+/// loaded again. Errors mean what they do for [`Cache::write_then_invalidate`], except that with
+/// [`OnFailure::Refuse`](crate::OnFailure::Refuse) an outage may also keep the write from starting.
+#[derive(Clone)]
+pub struct WriteThrough<V> {
+    reads: ReadThrough<V>,
+    writer: Arc<dyn AnyWriter<V>>,
+}
+
+impl<V: Clone + Send + Sync + 'static> WriteThrough<V> {
+    /// Puts `cache` in front of `source`.
+    pub fn new(cache: Cache<V>, source: impl Loader<V> + Writer<V>) -> Self {
+        let source = Arc::new(source);
+        Self {
+            reads: ReadThrough::new(cache, Arc::clone(&source)),
+            writer: source,
+        }
+    }
+
+    /// As [`Cache::get_or_load`].
+    pub async fn get(&self, key: impl AsRef<str>) -> Result<Option<V>> {
+        self.reads.get(key).await
+    }
+
+    /// Writes `value` to the source, and then caches it.
+    pub async fn set(&self, key: impl AsRef<str>, value: &V) -> Result<()> {
+        self.write(key.as_ref(), Some(value)).await
+    }
+
+    /// Removes the key from the source, and then caches its absence.
+    pub async fn remove(&self, key: impl AsRef<str>) -> Result<()> {
+        self.write(key.as_ref(), None).await
+    }
+
+    /// The cache, to invalidate.
+    pub fn cache(&self) -> &Cache<V> {
+        self.reads.cache()
+    }
+
+    async fn write(&self, key: &str, value: Option<&V>) -> Result<()> {
+        let (engine, key) = (self.cache().engine()?, check_key(key)?);
+        let write = (*self.writer).apply(key, value);
+        engine.write_through(key, value, write).boxed().await
+    }
+}
+
+impl<V> fmt::Debug for ReadThrough<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ReadThrough").field(&self.cache).finish()
+    }
+}
+
+impl<V> fmt::Debug for WriteThrough<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("WriteThrough")
+            .field(&self.reads.cache)
+            .finish()
+    }
+}
