@@ -1,1 +1,71 @@
-//! Tests of `cache`.
+//! The typed cache and its strategies.
+
+mod basics;
+pub(crate) mod database;
+mod expiry;
+mod guard;
+mod invalidation;
+mod local_tier;
+mod outage;
+mod races;
+mod single_flight;
+mod through;
+mod write_behind;
+
+use std::time::Duration;
+
+use redis_layers::Redis;
+use redis_layers::cache::Cache;
+
+use crate::support::Backend;
+
+/// Longer than any test.
+const LONG: Duration = Duration::from_secs(600);
+
+fn millis(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// Nobody gives up on a loader, so a test that passes did not get by on a timeout.
+fn numbers(redis: &Redis) -> Cache<u64> {
+    let cache = Cache::new(redis, "numbers", LONG);
+    cache.absent_ttl(LONG).lease(LONG).max_wait(LONG)
+}
+
+/// Tags `a:1` with `a`.
+fn tagged(redis: &Redis) -> Cache<u64> {
+    numbers(redis).tags(|key, _| Vec::from_iter(key.split_once(':').map(|(tag, _)| tag.to_owned())))
+}
+
+async fn two(backend: &Backend, cache: impl Fn(&Redis) -> Cache<u64>) -> (Cache<u64>, Cache<u64>) {
+    (
+        cache(&backend.connect().await),
+        cache(&backend.connect().await),
+    )
+}
+
+/// The Redis key of the entry for a `key` that needs no escaping.
+fn entry_key(backend: &Backend, key: &str) -> String {
+    let is_entry = |name: &String| name.ends_with(&format!("}}:e:{key}"));
+    backend.keys().into_iter().find(is_entry).unwrap()
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Purge {
+    Key,
+    Tag,
+    Everything,
+}
+
+impl Purge {
+    const ALL: [Self; 3] = [Self::Key, Self::Tag, Self::Everything];
+
+    /// Covers `a:1` in a [`tagged`] cache.
+    async fn run(self, cache: &Cache<u64>) -> redis_layers::Result<()> {
+        match self {
+            Self::Key => cache.invalidate("a:1").await,
+            Self::Tag => cache.invalidate_tag("a").await,
+            Self::Everything => cache.clear().await,
+        }
+    }
+}
