@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use redis::{Cmd, Pipeline, ServerError, Value};
 use tokio::time::Instant;
 
@@ -138,7 +139,12 @@ impl<'a> Dispatch<'a> {
     ) -> Result<Value> {
         let mut replies = match dedicated {
             Some(connection) => {
-                Box::pin(connection.exchange(node, pipeline, self.deadline)).await?
+                // Erased: with the futures of connecting inside it, proving a user's handler `Send`
+                // overflows the compiler's recursion limit.
+                connection
+                    .exchange(node, pipeline, self.deadline)
+                    .boxed()
+                    .await?
             }
             None => node.server().exchange(pipeline, self.deadline).await?,
         };
