@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-/// The records of an entry whose epoch and stamps hold.
+/// The records of an entry, as of one moment.
 #[derive(Default)]
 pub(super) struct Snapshot {
     records: Bytes,
@@ -85,9 +85,10 @@ impl Snapshot {
 }
 
 impl<'a> StoredRecord<'a> {
-    pub(super) fn stamp_suffixes(&self) -> impl Iterator<Item = &'a [u8]> {
+    /// The suffix of each stamp's key, and the value that it must have.
+    pub(super) fn stamps(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
         let mut rest = self.stamps;
-        std::iter::from_fn(move || string::<1>(&mut rest)).step_by(2)
+        std::iter::from_fn(move || string::<1>(&mut rest).zip(string::<1>(&mut rest)))
     }
 }
 
@@ -128,7 +129,7 @@ mod tests {
         let snapshot = Snapshot::new(Some(entry(&[vec![7]])), 1089);
         let record = snapshot.records().next().unwrap();
         assert_eq!(record.age, Duration::from_millis(89));
-        assert_eq!(record.stamp_suffixes().collect::<Vec<_>>(), [b":t:a"]);
+        assert_eq!(Vec::from_iter(record.stamps()), [(&b":t:a"[..], &b"S"[..])]);
         let expired = Snapshot::new(Some(entry(&[vec![7]])), 1090);
         assert_eq!(expired.records().count(), 0);
     }

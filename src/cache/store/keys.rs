@@ -25,6 +25,7 @@ pub(super) struct Shard {
     /// The tags that were invalidated while fills were in flight.
     pub(super) purge_log: KeyName,
     entries: KeyName,
+    key_stamps: KeyName,
 }
 
 impl Keys {
@@ -36,6 +37,7 @@ impl Keys {
                 index,
                 purge_log: epoch.child("purged"),
                 entries: epoch.child("e"),
+                key_stamps: epoch.child("k"),
                 epoch,
             }
         };
@@ -78,7 +80,7 @@ impl Shard {
 
     /// Stamps the key's partitions, as a tag would.
     pub(super) fn key_stamp(&self, key: &[u8]) -> KeyName {
-        self.epoch.child("k").child(key)
+        self.key_stamps.child(key)
     }
 
     /// Records that were stamped with another value of this key are invalid.

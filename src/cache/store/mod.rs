@@ -12,6 +12,8 @@ mod keys;
 mod local;
 mod options;
 mod reader;
+#[cfg(all(test, feature = "testing"))]
+mod tests;
 mod ticket;
 mod turn;
 
@@ -27,9 +29,7 @@ use self::format::{Snapshot, StoredRecord};
 use self::keys::Keys;
 use self::local::{Local, Moment, Original};
 pub use self::options::LocalTier;
-pub(crate) use self::options::{
-    DEFAULT_JITTER, MAX_TAGS, Options, check_jitter, check_tags, jittered,
-};
+pub(crate) use self::options::{DEFAULT_JITTER, Options, check_jitter, check_tags, jittered};
 use self::reader::{Read, Reader};
 pub(crate) use self::turn::Turn;
 use crate::client::{Batcher, Redis};
@@ -115,6 +115,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         let read = Read {
             shard: shard.index,
             entry: shard.entry(query.key, query.partition),
+            key_stamp: (!query.partition.is_empty()).then(|| shard.key_stamp(query.key)),
         };
         async move {
             let asked = self.moment();
@@ -147,7 +148,7 @@ impl<T: Send + Sync + 'static> Store<T> {
                 let shard = self.keys().shard_of(query.key);
                 let key_stamp = shard.key_stamp(query.key);
                 let suffixes = std::iter::once(shard.suffix(&key_stamp).as_bytes());
-                let suffixes = suffixes.chain(record.stamp_suffixes());
+                let suffixes = suffixes.chain(record.stamps().map(|(suffix, _)| suffix));
                 local.keep(query.key, query.partition, original, suffixes);
             }
             break;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::error::{Error, ErrorKind, Result};
 
 pub(crate) const DEFAULT_JITTER: f64 = 0.1;
-pub(crate) const MAX_TAGS: usize = 64;
+const MAX_TAGS: usize = 64;
 
 /// A lease must outlast the round trips that renew it.
 const MIN_LEASE: Duration = Duration::from_millis(100);

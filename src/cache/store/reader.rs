@@ -1,5 +1,6 @@
 //! Reads entries in batches: with a plain MGET where that can tell what is valid, else by script.
 
+use std::iter::once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -23,12 +24,14 @@ pub(super) struct Reader {
     pub(super) redis: Redis,
     pub(super) keys: Keys,
     clocks: Box<[Mutex<Option<ClockReading>>]>,
-    has_met_stamps: AtomicBool,
+    has_met_tags: AtomicBool,
 }
 
 pub(super) struct Read {
     pub(super) shard: u16,
     pub(super) entry: KeyName,
+    /// The one stamp whose name is known beforehand. Only partitions have it.
+    pub(super) key_stamp: Option<KeyName>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,16 +47,16 @@ impl Reader {
             redis: redis.clone(),
             clocks: keys.shards.iter().map(|_| Mutex::default()).collect(),
             keys,
-            has_met_stamps: AtomicBool::new(false),
+            has_met_tags: AtomicBool::new(false),
         }
     }
 
-    /// Sends every later read to the script, which checks stamps without a second round trip.
-    pub(super) fn expect_stamps(&self) {
-        self.has_met_stamps.store(true, Relaxed);
+    /// Sends every later read to the script, which checks tags without a second round trip.
+    pub(super) fn expect_tags(&self) {
+        self.has_met_tags.store(true, Relaxed);
     }
 
-    /// None if an entry has stamps.
+    /// None if an entry has tags.
     async fn read_plainly(
         &self,
         epoch: &KeyName,
@@ -61,7 +64,10 @@ impl Reader {
         clock: ClockReading,
     ) -> Result<Option<Vec<Snapshot>>> {
         let call = self.redis.command("MGET", epoch);
-        let call = reads.iter().fold(call, |call, read| call.arg(&read.entry));
+        let keys = reads
+            .iter()
+            .flat_map(|read| once(&read.entry).chain(&read.key_stamp));
+        let call = keys.fold(call, |call, key| call.arg(key));
         let Value::Array(values) = call.run_batch().await? else {
             return Err(Error::unexpected_reply());
         };
@@ -69,13 +75,34 @@ impl Reader {
         let mut values = values.into_iter().map(bytes_of);
         let epoch = values.next().flatten();
         let mut snapshots = Vec::with_capacity(reads.len());
-        for entry in values {
+        for read in reads {
+            let entry = values.next().flatten();
+            let key_stamp = read
+                .key_stamp
+                .as_ref()
+                .and_then(|_| values.next().flatten());
             let header = entry.as_deref().and_then(Header::of);
-            match header.filter(|header| Some(header.epoch) == epoch.as_deref()) {
-                Some(header) if header.is_stamped => return Ok(None),
-                Some(_) => snapshots.push(Snapshot::new(entry, now)),
-                None => snapshots.push(Snapshot::default()),
+            let Some(header) = header.filter(|header| Some(header.epoch) == epoch.as_deref())
+            else {
+                snapshots.push(Snapshot::default());
+                continue;
+            };
+            let is_stamped = header.is_stamped;
+            let snapshot = Snapshot::new(entry, now);
+            let mut is_valid = true;
+            if is_stamped {
+                for (suffix, stamp) in snapshot.records().flat_map(|record| record.stamps()) {
+                    if !suffix.starts_with(b":k:") {
+                        return Ok(None);
+                    }
+                    is_valid &= Some(stamp) == key_stamp.as_deref();
+                }
             }
+            snapshots.push(if is_valid {
+                snapshot
+            } else {
+                Snapshot::default()
+            });
         }
         Ok(Some(snapshots))
     }
@@ -93,11 +120,11 @@ impl Batch for Reader {
         let asked_at = Instant::now();
         let clock = *self.clocks[shard].lock();
         if let Some(clock) = clock.filter(|clock| asked_at - clock.asked_at < CLOCK_TRUST)
-            && !self.has_met_stamps.load(Relaxed)
+            && !self.has_met_tags.load(Relaxed)
         {
             match self.read_plainly(epoch, &reads, clock).await? {
                 Some(snapshots) => return Ok(snapshots),
-                None => self.expect_stamps(),
+                None => self.expect_tags(),
             }
         }
 

@@ -134,8 +134,8 @@ impl<T: Send + Sync + 'static> Ticket<T> {
                 .arg(millis(record.fresh.saturating_add(record.stale)))
                 .arg(&*record.variant)
                 .arg(&*record.bytes);
-            if !stamps.is_empty() {
-                store.reader().expect_stamps();
+            if !record.tags.is_empty() {
+                store.reader().expect_tags();
             }
         }
         let asked = store.moment();

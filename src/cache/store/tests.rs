@@ -1,0 +1,72 @@
+//! Partitions and variants, which the typed cache does not use.
+
+use super::*;
+use crate::testing::TestServer;
+
+async fn store_on(server: &TestServer) -> Store<Bytes> {
+    let builder = Redis::builder().timeout(Duration::from_secs(10));
+    let redis = builder.connect(server.url()).await.unwrap();
+    Store::new(&redis, "test1", "name", &Options::default(), Some)
+}
+
+async fn put(store: &Store<Bytes>, partition: &[u8], variant: u8) {
+    let query = Query {
+        partition,
+        ..Query::of(b"key")
+    };
+    let record = Record {
+        value: Arc::default(),
+        bytes: Bytes::copy_from_slice(partition),
+        variant: vec![variant].into(),
+        tags: Vec::new(),
+        fresh: Duration::from_secs(600),
+        stale: Duration::ZERO,
+    };
+    assert!(store.fill_alone(query).await.store(record).await.unwrap());
+}
+
+async fn has(store: &Store<Bytes>, partition: &[u8], variant: u8) -> bool {
+    let query = Query {
+        key: b"key",
+        partition,
+        selects: &|label| label == [variant],
+    };
+    let entry = store.get(query).await.unwrap().entry;
+    entry.is_some_and(|entry| *entry.value == partition)
+}
+
+#[tokio::test]
+async fn one_invalidation_covers_every_partition_on_both_read_paths() {
+    let server = TestServer::start().unwrap();
+    for is_scripted in [false, true] {
+        let store = store_on(&server).await;
+        if is_scripted {
+            store.reader().expect_tags();
+        }
+        let found = async || {
+            let lookups = [&b""[..], b"a", b"b", b"c"].map(|partition| has(&store, partition, 0));
+            futures_util::future::join_all(lookups).await
+        };
+        for partition in [&b""[..], b"a", b"c"] {
+            put(&store, partition, 0).await;
+        }
+        assert_eq!(found().await, [true, true, false, true]);
+        assert_eq!(found().await, [true, true, false, true]);
+        store.invalidate(b"key").await.unwrap();
+        assert_eq!(found().await, [false; 4]);
+        put(&store, b"c", 0).await;
+        assert_eq!(found().await, [false, false, false, true]);
+    }
+}
+
+#[tokio::test]
+async fn an_entry_keeps_its_newest_variants() {
+    let server = TestServer::start().unwrap();
+    let store = store_on(&server).await;
+    for variant in (0..20).chain([19, 19]) {
+        put(&store, b"a", variant).await;
+    }
+    for variant in 0..20 {
+        assert_eq!(has(&store, b"a", variant).await, variant >= 4);
+    }
+}
