@@ -53,8 +53,8 @@ impl<V> PendingWrite<V> {
 
     /// Higher for every later write, and below 2⁵³.
     ///
-    /// Store it with the row and skip writes whose version is not higher. Then not even a flusher
-    /// that was suspended for longer than its lease can put an older value over a newer one.
+    /// Store it with the row and skip writes whose version is not higher. Then not even a
+    /// statement that outlives its flusher's lease or timeout can put an older value over a newer.
     pub fn version(&self) -> u64 {
         self.version
     }

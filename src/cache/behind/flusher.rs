@@ -36,7 +36,7 @@ pub(super) struct Flusher<V> {
 enum Round {
     Empty,
     Busy,
-    Wrote,
+    Wrote(Cutoff),
 }
 
 /// What became of a batch. Writes that were not tried are in neither list.
@@ -82,13 +82,7 @@ impl<V: Cacheable> Flusher<V> {
         }
     }
 
-    /// Runs `stop` between two batches.
-    pub(super) async fn between_batches(&self, stop: impl FnOnce()) {
-        let _token = self.token.lock().await;
-        stop();
-    }
-
-    pub(super) async fn flush(&self) -> Result<()> {
+    pub(super) async fn flush(self: &Arc<Self>) -> Result<()> {
         for _ in 1..FLUSH_ATTEMPTS {
             if self.flush_once().await.is_ok() {
                 return Ok(());
@@ -98,7 +92,7 @@ impl<V: Cacheable> Flusher<V> {
         self.flush_once().await
     }
 
-    async fn flush_once(&self) -> Result<()> {
+    async fn flush_once(self: &Arc<Self>) -> Result<()> {
         self.drain(Line::Waiting, Cutoff::Present, true).await?;
         self.drain(Line::Failed, Cutoff::Present, true).await?;
         match self.backlog.failed().await? {
@@ -111,17 +105,24 @@ impl<V: Cacheable> Flusher<V> {
     }
 
     /// Flushes the keys that are within `cutoff` now, until a batch achieves nothing.
-    async fn drain(&self, line: Line, mut cutoff: Cutoff, waits_its_turn: bool) -> Result<()> {
+    async fn drain(
+        self: &Arc<Self>,
+        line: Line,
+        mut cutoff: Cutoff,
+        waits_its_turn: bool,
+    ) -> Result<()> {
         loop {
-            match self.round(line, &mut cutoff).await? {
-                Round::Wrote => {}
+            // Detached: a writer that is cancelled may still land, after a later batch.
+            let round = Arc::clone(self).round(line, cutoff);
+            match self.engine.store.detach(round).await?? {
+                Round::Wrote(same_keys) => cutoff = same_keys,
                 Round::Busy if waits_its_turn => sleep(BUSY_PAUSE).await,
                 Round::Busy | Round::Empty => return Ok(()),
             }
         }
     }
 
-    async fn round(&self, line: Line, cutoff: &mut Cutoff) -> Result<Round> {
+    async fn round(self: Arc<Self>, line: Line, cutoff: Cutoff) -> Result<Round> {
         let settings = &self.engine.settings;
         let lease = self.options.lease;
         let mut token = self.token.lock().await;
@@ -133,8 +134,7 @@ impl<V: Cacheable> Flusher<V> {
             batch_size: self.options.batch_size,
         };
         let requested_at = Instant::now();
-        let taken = self.backlog.take(line, *cutoff, claim).await?;
-        *cutoff = taken.cutoff;
+        let taken = self.backlog.take(line, cutoff, claim).await?;
         let stored = match taken.writes {
             None => return Ok(Round::Busy),
             Some(stored) if stored.is_empty() => return Ok(Round::Empty),
@@ -182,7 +182,7 @@ impl<V: Cacheable> Flusher<V> {
                 .warn(&error, "pending writes will be tried again"),
             None => {}
         }
-        Ok(Round::Wrote)
+        Ok(Round::Wrote(taken.cutoff))
     }
 
     async fn write<'a>(&self, stored: &'a [(String, StoredWrite)]) -> Tally<'a> {

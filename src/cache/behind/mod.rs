@@ -27,7 +27,8 @@ const FULL_PAUSE: Duration = Duration::from_millis(25);
 /// A cache whose writes are kept in Redis, and reach a [`BatchWriter`] later. Clones are cheap.
 ///
 /// Only the last write to a key is flushed. It stays in Redis until the source has it, so any
-/// replica finishes what another left. Flushing in this process ends with the last clone.
+/// replica finishes what another left. Flushing in this process ends with the last clone, once
+/// the batch under way is done.
 #[derive(Clone)]
 pub struct WriteBehind<V>(Arc<Shared<V>>);
 
@@ -103,9 +104,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
     /// [flushes](Self::flush) a last time. Call it before the process exits.
     pub async fn shutdown(&self) -> Result<()> {
         *self.0.is_open.write().await = false;
-        self.flusher()
-            .between_batches(|| self.0.flushing.abort())
-            .await;
+        self.0.flushing.abort();
         self.flush().await
     }
 
@@ -114,7 +113,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
         &self.0.cache
     }
 
-    fn flusher(&self) -> &Flusher<V> {
+    fn flusher(&self) -> &Arc<Flusher<V>> {
         &self.0.reads.flusher
     }
 
@@ -141,7 +140,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
     async fn push(&self, key: &str, bytes: &[u8]) -> Result<()> {
         let Flusher {
             backlog, options, ..
-        } = self.flusher();
+        } = &**self.flusher();
         let start = Instant::now();
         while !backlog.push(key, bytes, options.max_pending).await? {
             let left = options.max_wait.saturating_sub(start.elapsed());

@@ -221,6 +221,24 @@ async fn a_full_backlog_holds_writers_back() {
 }
 
 #[tokio::test]
+async fn a_cancelled_flush_lets_its_batch_finish_before_the_next() {
+    let (backend, database) = (Backend::shared(), Database::default());
+    let behind = manual(builder(&backend, &database).await).await;
+    behind.set("k", &1).await.unwrap();
+    let hold = database.hold();
+    tokio::select! {
+        _ = behind.flush() => panic!("the writer is held up"),
+        () = eventually("the writer is called", async || database.writes() == 1) => {}
+    }
+    drop(hold);
+    eventually("it is struck off", async || {
+        behind.pending().await.unwrap() == 0
+    })
+    .await;
+    assert_eq!(database.writes(), 1);
+}
+
+#[tokio::test]
 async fn shutdown_flushes_and_refuses_later_writes() {
     let (backend, database) = (Backend::shared(), Database::default());
     let behind = manual(builder(&backend, &database).await).await;
