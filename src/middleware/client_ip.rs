@@ -1,7 +1,7 @@
 //! Finds the client's address, behind proxies too.
 
 use std::fmt::{self, Display};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use http::HeaderName;
 use http::header::FORWARDED;
@@ -113,9 +113,7 @@ impl ClientIp {
         let peer = own.or_else(|| crate::compat::peer(request))?;
         let mut client = peer.ip().to_canonical();
         let lines = request.headers.get_all(&self.header).iter().rev();
-        // Splitting from the right ignores quotes, so that a client's unclosed one cannot swallow
-        // what a proxy appended.
-        let entries = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+        let entries = lines.flat_map(|line| split_from_right(line.as_bytes(), b','));
         let entries = entries.filter(|entry| !entry.trim_ascii().is_empty());
         for (hop, entry) in entries.enumerate() {
             if hop >= self.hops && !self.networks.iter().any(|net| net.contains(&client)) {
@@ -131,24 +129,53 @@ impl ClientIp {
     }
 
     fn address_in(&self, entry: &[u8]) -> Option<IpAddr> {
-        let mut node = std::str::from_utf8(entry).ok()?;
-        if self.header == FORWARDED {
-            let mut pairs = node.split(';').filter_map(|pair| pair.split_once('='));
-            (_, node) = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("for"))?;
-        }
+        let node = if self.header == FORWARDED {
+            split_from_right(entry, b';').find_map(|pair| {
+                let (name, value) = std::str::from_utf8(pair).ok()?.split_once('=')?;
+                name.trim().eq_ignore_ascii_case("for").then_some(value)
+            })?
+        } else {
+            std::str::from_utf8(entry).ok()?
+        };
         let node = node.trim().trim_matches('"');
         let host = match node.strip_prefix('[') {
             Some(bracketed) => bracketed.split_once(']')?.0,
-            None if node.matches(':').count() == 1 => node.split_once(':')?.0,
             None => node,
         };
         let without_zone = host.split('%').next()?;
-        Some(without_zone.parse::<IpAddr>().ok()?.to_canonical())
+        let address = without_zone.parse::<IpAddr>().ok().or_else(|| {
+            // Some proxies add the port to an IPv6 address too, without brackets.
+            let (address, port) = without_zone.rsplit_once(':')?;
+            let is_port = port.parse::<u16>().is_ok() || port.starts_with('_');
+            address.parse().ok().filter(|_| is_port)
+        });
+        Some(address?.to_canonical())
     }
 
     pub(super) fn group(&self, address: IpAddr) -> impl Display + use<> {
         Group(address, self.ipv6_prefix)
     }
+}
+
+/// Splits outside quotes. From the right, so that a client's unclosed quote cannot swallow what a
+/// proxy appended, nor a client's `Host` that the proxy quoted pass for an address.
+fn split_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let mut unread = Some(text);
+    std::iter::from_fn(move || {
+        let text = unread.take()?;
+        let mut is_quoted = false;
+        for (at, &byte) in text.iter().enumerate().rev() {
+            if byte == separator && !is_quoted {
+                unread = Some(&text[..at]);
+                return Some(&text[at + 1..]);
+            }
+            if byte == b'"' {
+                let escapes = text[..at].iter().rev().take_while(|&&byte| byte == b'\\');
+                is_quoted ^= escapes.count() % 2 == 0;
+            }
+        }
+        Some(text)
+    })
 }
 
 /// An IPv4 address, or the network of an IPv6 one.
@@ -158,6 +185,10 @@ impl Display for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             IpAddr::V4(address) => address.fmt(f),
+            // Behind NAT64 (RFC 6052) every IPv4 client is in this one network.
+            IpAddr::V6(address) if address.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+                Ipv4Addr::from_bits(address.to_bits() as u32).fmt(f)
+            }
             IpAddr::V6(address) => Ipv6Net::new_assert(address, self.1).trunc().fmt(f),
         }
     }
@@ -214,6 +245,18 @@ mod tests {
         assert_eq!(seen_by(ClientIp::new()), "192.0.2.1");
         assert_eq!(seen_by(behind_proxies("x-forwarded-for")), "192.0.2.1");
         assert_eq!(seen_by(ClientIp::new().trust_hops(2)), "2.2.2.2");
+    }
+
+    #[test]
+    fn a_quoted_host_cannot_pass_for_an_address() {
+        for line in [
+            r#"for=192.0.2.9;host="a,for=1.1.1.1""#,
+            r#"host="a;for=1.1.1.1;";for=192.0.2.9"#,
+            r#"for=192.0.2.9;host="a;for=1.1.1.1;\";for=1.1.1.1;\\""#,
+        ] {
+            let finder = behind_proxies("forwarded");
+            assert_eq!(key(&finder, "10.0.0.1:1", &[line]), "192.0.2.9");
+        }
     }
 
     proptest! {
