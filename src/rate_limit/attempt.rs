@@ -90,8 +90,8 @@ impl Attempt {
 
     /// Gives the cost back, up to what is in use. A block period goes on.
     pub async fn refund(self) -> Result<()> {
-        let refunds = self.shares?;
-        let refunds = refunds.iter().map(|share| share.refund(self.cost));
+        let shares = Share::without_repeats(self.shares?);
+        let refunds = shares.iter().map(|share| share.refund(self.cost));
         let refunds = futures_util::future::join_all(refunds).await;
         refunds.into_iter().try_for_each(|refund| refund.map(drop))
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use futures_util::future::join_all;
 
 use super::decision::{Basis, Decision, Usage};
-use super::plan::MAX_QUOTAS;
+use super::plan;
 use super::share::{Payment, Share};
 use super::store::{Operation, Request};
 use crate::error::{Error, ErrorKind, Result};
@@ -20,10 +20,10 @@ pub(super) struct Charge {
 
 impl Charge {
     pub(super) fn new(shares: Vec<Share>, cost: u64) -> Result<Self> {
-        let mut quotas = 0;
+        let shares = Share::without_repeats(shares);
+        plan::fit_one_decision(shares.iter().map(|share| &share.budget.plan))?;
         for share in &shares {
             let plan = &share.budget.plan;
-            quotas += plan.rules.len();
             if cost > plan.capacity {
                 return Err(Error::invalid_input(format!(
                     "a cost of {cost} can never fit the rate limit {:?}, which allows {} at once",
@@ -31,11 +31,6 @@ impl Charge {
                     plan.capacity,
                 )));
             }
-        }
-        if quotas > MAX_QUOTAS {
-            return Err(Error::config(format!(
-                "one decision covers at most {MAX_QUOTAS} quotas, not {quotas}"
-            )));
         }
         Ok(Self { shares, cost })
     }

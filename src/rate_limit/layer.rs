@@ -10,11 +10,12 @@ use http::{request, response};
 
 use super::headers::HeaderFormat;
 use super::limiter::RateLimiter;
-use super::plan::Plan;
+use super::plan::{Plan, fit_one_decision};
 use super::quota::Quota;
 use crate::client::Redis;
 use crate::error::{Error, Result};
 use crate::middleware::{Key, OnFailure, Options, layer_options};
+use crate::telemetry::LogThrottle;
 
 type FromRequest<T> = Arc<dyn Fn(&request::Parts) -> T + Send + Sync>;
 type ResponsePredicate = Arc<dyn Fn(&response::Parts) -> bool + Send + Sync>;
@@ -40,6 +41,7 @@ pub(super) struct Config {
     pub(super) refund_if: Option<ResponsePredicate>,
     pub(super) headers: HeaderFormat,
     pub(super) is_shadow: bool,
+    pub(super) shadow_log: Arc<LogThrottle>,
 }
 
 /// A limiter, and what it counts by.
@@ -82,6 +84,7 @@ impl RateLimitLayer {
             refund_if: None,
             headers: HeaderFormat::default(),
             is_shadow: false,
+            shadow_log: Arc::default(),
         }))
     }
 
@@ -171,9 +174,9 @@ impl RateLimitLayer {
 
     /// This layer, or the error that its quotas or options would give every request.
     pub fn validate(self) -> Result<Self> {
-        for policy in std::iter::once(&self.0.first).chain(&self.0.others) {
-            policy.limiter.plan_for(&[])?;
-        }
+        let policies = std::iter::once(&self.0.first).chain(&self.0.others);
+        let plans = policies.map(|policy| policy.limiter.plan_for(&[]));
+        fit_one_decision(plans.collect::<Result<Vec<_>>>()?.iter())?;
         Ok(self)
     }
 

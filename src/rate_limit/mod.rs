@@ -40,3 +40,7 @@ pub use layer::RateLimitLayer;
 pub use limiter::RateLimiter;
 pub use quota::{Algorithm, Quota};
 pub use service::RateLimitService;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rate-limit.md")]
+struct Manual;

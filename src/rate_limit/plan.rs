@@ -13,7 +13,7 @@ use crate::client::KeyName;
 use crate::error::{Error, Result};
 
 /// The most quotas in one decision. A full batch of them stays within what Lua can unpack.
-pub(super) const MAX_QUOTAS: usize = 16;
+const MAX_QUOTAS: usize = 16;
 const MAX_LEASE: Duration = Duration::from_secs(1);
 
 /// What a string in a structured header field cannot hold as it is.
@@ -118,6 +118,15 @@ impl Plan {
 
     pub(super) fn quotas(&self) -> impl Iterator<Item = Quota> {
         self.rules.iter().map(|rule| rule.quota)
+    }
+}
+
+pub(super) fn fit_one_decision<'a>(plans: impl Iterator<Item = &'a Arc<Plan>>) -> Result<()> {
+    match plans.map(|plan| plan.rules.len()).sum() {
+        ..=MAX_QUOTAS => Ok(()),
+        quotas => Err(Error::config(format!(
+            "one decision covers at most {MAX_QUOTAS} quotas, not {quotas}"
+        ))),
     }
 }
 

@@ -53,8 +53,11 @@ where
                 return ResponseFuture::ready(config.reject(&parts, rejection));
             }
             uncounted => {
-                if let Err(rejection) = uncounted {
-                    tracing::debug!(layer = %config.options.name, %rejection, "would refuse");
+                if let Err(rejection) = uncounted
+                    && config.shadow_log.is_due()
+                {
+                    let cause = rejection.error().map(tracing::field::display);
+                    tracing::warn!(layer = %config.options.name, cause, "would refuse: {rejection}");
                 }
                 publish(Decision::unchecked(), &mut parts);
                 return ResponseFuture::inner(self.inner.call(Request::from_parts(parts, body)));

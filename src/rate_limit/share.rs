@@ -38,6 +38,16 @@ impl Share {
         }
     }
 
+    /// A budget that is named twice is charged, and refunded, once.
+    pub(super) fn without_repeats(mut shares: Vec<Self>) -> Vec<Self> {
+        for at in (1..shares.len()).rev() {
+            if (shares[..at].iter()).any(|earlier| earlier.budget == shares[at].budget) {
+                shares.remove(at);
+            }
+        }
+        shares
+    }
+
     pub(super) fn is_decided(&self) -> bool {
         !self.usages.is_empty()
     }

@@ -1,5 +1,70 @@
-//! `rate_limit` under faults.
+//! `rate_limit` under faults: no quota is exceeded, and no request is charged twice.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use redis_layers::rate_limit::{Algorithm, Quota, RateLimiter};
 
 use super::Storm;
 
-pub(super) async fn workload(_storm: Storm) {}
+/// Small enough that a key is used up several times during a storm.
+const LIMIT: u64 = 20;
+/// The rounds for which each key is used.
+const ROUNDS: usize = 16;
+const PLENTY: u64 = 1_000_000;
+
+const ALGORITHMS: [Algorithm; 4] = [
+    Algorithm::TokenBucket,
+    Algorithm::FixedWindow,
+    Algorithm::SlidingLog,
+    Algorithm::SlidingCounter,
+];
+
+pub(super) async fn workload(storm: Storm) {
+    let handles = [storm.connect().await, storm.connect().await];
+    let limited = ALGORITHMS.map(|algorithm| {
+        let quota = Quota::per_day(LIMIT).algorithm(algorithm);
+        let [exact, leased] = (handles.each_ref())
+            .map(|redis| RateLimiter::new(redis, "storm", quota).refusal_ttl(Duration::ZERO));
+        keep_to_the_limit(&storm, [exact, leased.leased(3)])
+    });
+    let quota = Quota::per_day(PLENTY).algorithm(Algorithm::FixedWindow);
+    let counter = RateLimiter::new(&handles[0], "storm-count", quota);
+    tokio::join!(join_all(limited), count_each_once(&storm, counter));
+}
+
+async fn keep_to_the_limit(storm: &Storm, replicas: [RateLimiter; 2]) {
+    // A failover can lose the count of the key in use, which then has its quota again.
+    let most = LIMIT * (1 + u64::from(storm.may_lose_writes()));
+    for key in (0..).map(|serial: u64| serial.to_string()) {
+        let mut admitted = 0;
+        for _ in 0..ROUNDS {
+            if storm.is_over() {
+                return;
+            }
+            let checks = replicas.iter().chain(&replicas);
+            let checks = checks.map(|replica| replica.check(&key));
+            for decision in storm.in_time(join_all(checks)).await {
+                match decision {
+                    Ok(decision) => admitted += u64::from(decision.is_allowed()),
+                    Err(error) => assert!(error.is_outage(), "{error:?}"),
+                }
+            }
+            assert!(admitted <= most, "{admitted} admitted by {:?}", replicas[0]);
+        }
+    }
+}
+
+/// A check that failed may have been counted, but none twice.
+async fn count_each_once(storm: &Storm, limiter: RateLimiter) {
+    let (mut sent, mut confirmed) = (0, 0);
+    while !storm.is_over() {
+        sent += 1;
+        if let Ok(decision) = storm.attempt(limiter.check("all")).await {
+            confirmed += 1;
+            let counted = PLENTY - decision.remaining();
+            assert!(counted <= sent, "{counted} counted of {sent} sent");
+            assert!(counted >= confirmed || storm.may_lose_writes());
+        }
+    }
+}
