@@ -263,7 +263,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn nothing_a_client_sends_changes_its_key(sent in "([ -~]|for=|\"|10.0.0.3|, ){0,20}") {
+        fn nothing_a_client_sends_changes_its_key(sent in "([ -~]|for=|\"|10[.]0[.]0[.]3|, ){0,20}") {
             for (header, appended) in [("x-forwarded-for", "192.0.2.9"), ("forwarded", "for=192.0.2.9")] {
                 let line = format!("{sent}, {appended}");
                 prop_assert_eq!(key(&behind_proxies(header), "10.0.0.1:1", &[&line]), "192.0.2.9");
