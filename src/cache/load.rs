@@ -110,7 +110,7 @@ impl<V: Cacheable> Engine<V> {
                 Turn::Filled(entry) => return Ok(entry.value),
                 Turn::Failed(error) => return Err(error),
                 Turn::Fill(fill) => return self.load_into(fill, key, load).await,
-                Turn::Unsuitable(_) => {}
+                Turn::Unsuitable => {}
             }
         }
     }

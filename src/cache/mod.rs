@@ -28,7 +28,7 @@ mod second_delete;
 mod settings;
 mod source;
 // The HTTP cache uses parts of the store that the typed cache does not.
-#[allow(dead_code, unused_imports)]
+#[cfg_attr(not(feature = "http-cache"), allow(dead_code, unused_imports))]
 pub(crate) mod store;
 mod through;
 

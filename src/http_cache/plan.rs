@@ -76,7 +76,7 @@ impl Engine {
                     }
                     None => found.entry = Some(entry),
                 },
-                Ok(Turn::Unsuitable(_)) => found = self.store.get(query).await?,
+                Ok(Turn::Unsuitable) => found = self.store.get(query).await?,
                 Ok(Turn::Failed(_)) => match forwarding.cover_for_error(lookup) {
                     Some(hit) => {
                         return Ok(Plan::Reply(hit, Outcome::StaleOnError(forwarding.reason)));

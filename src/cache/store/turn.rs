@@ -20,8 +20,8 @@ pub(crate) enum Turn<T: Send + Sync + 'static> {
     /// Someone else filled it. It is fresh, and the query selects it.
     Filled(Entry<T>),
     Fill(Fill<T>),
-    /// The fill that was waited for gave this variant, which is not selected or not fresh.
-    Unsuitable(Bytes),
+    /// The fill that was waited for gave a variant that is not selected or not fresh.
+    Unsuitable,
     /// The filler in this process called [`Fill::fail`].
     Failed(Error),
 }
@@ -79,7 +79,7 @@ impl<T: Send + Sync + 'static> Store<T> {
                     return if entry.is_fresh() && (query.selects)(variant) {
                         Turn::Filled(entry.clone())
                     } else {
-                        Turn::Unsuitable(variant.clone())
+                        Turn::Unsuitable
                     };
                 }
                 Some(Outcome::Failed(error)) => return Turn::Failed(error.clone()),
