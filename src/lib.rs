@@ -44,3 +44,19 @@ pub use middleware::{
     ClientIp, Key, OnFailure, PeerAddr, Rejection, RejectionKind, RequestBody, ResponseBody,
     ResponseFuture,
 };
+
+#[cfg(feature = "http-cache")]
+#[doc(no_inline)]
+pub use http_cache::CacheLayer;
+#[cfg(feature = "idempotency")]
+#[doc(no_inline)]
+pub use idempotency::IdempotencyLayer;
+#[cfg(feature = "lock")]
+#[doc(no_inline)]
+pub use lock::LockLayer;
+#[cfg(feature = "rate-limit")]
+#[doc(no_inline)]
+pub use rate_limit::{Quota, RateLimitLayer};
+#[cfg(feature = "session")]
+#[doc(no_inline)]
+pub use session::{Session, SessionLayer};

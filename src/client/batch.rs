@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -62,8 +63,8 @@ impl<B: Batch> Batcher<B> {
         let others = self.0.waiting.fetch_add(1, Relaxed);
         let _waiting = Waiting(&self.0.waiting);
         if others == 0 {
-            // Boxed, so that the futures of queued requests stay small.
-            let mut replies = Box::pin(self.0.batch.run(vec![request])).await?;
+            // Boxed, so that the futures of queued requests stay small, and shallow for the compiler.
+            let mut replies = self.0.batch.run(vec![request]).boxed().await?;
             return replies.pop().ok_or_else(Error::unexpected_reply);
         }
         if others >= MAX_WAITING {

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Serialize, Serializer};
+use serde::de::{self, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::{Error, Result};
 
@@ -12,7 +13,8 @@ const ONE: i128 = 10_i128.pow(PLACES);
 
 /// An exact decimal number: 0.1 and 0.2 add up to 0.3.
 ///
-/// It serializes as an integer if it is whole, and as a float otherwise.
+/// It serializes as an integer if it is whole, and as a float otherwise. It deserializes from
+/// either, or from text.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Score(i128);
 
@@ -151,6 +153,38 @@ impl Serialize for Score {
     }
 }
 
+impl<'de> Deserialize<'de> for Score {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ScoreVisitor)
+    }
+}
+
+struct ScoreVisitor;
+
+impl Visitor<'_> for ScoreVisitor {
+    type Value = Score;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a decimal number")
+    }
+
+    fn visit_i64<E: de::Error>(self, whole: i64) -> Result<Score, E> {
+        Ok(whole.into())
+    }
+
+    fn visit_u64<E: de::Error>(self, whole: u64) -> Result<Score, E> {
+        whole.into_score().map_err(E::custom)
+    }
+
+    fn visit_f64<E: de::Error>(self, float: f64) -> Result<Score, E> {
+        float.into_score().map_err(E::custom)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Score, E> {
+        text.parse().map_err(E::custom)
+    }
+}
+
 impl From<i64> for Score {
     fn from(whole: i64) -> Self {
         Self(i128::from(whole) * ONE)
@@ -193,6 +227,18 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn deserializes_exactly_or_not_at_all() {
+        let read = |json: &str| serde_json::from_str::<Score>(json).map(|it| it.to_string());
+        for text in ["-5", "0.1", "18446744073709551615"] {
+            assert_eq!(read(text).unwrap(), text);
+            assert_eq!(read(&format!("{text:?}")).unwrap(), text);
+        }
+        for json in ["1e300", "\"NaN\"", "null"] {
+            assert!(read(json).is_err(), "{json}");
+        }
+    }
 
     #[test]
     fn text_is_read_as_people_write_it_or_refused() {

@@ -8,6 +8,20 @@ mod client;
 mod faults;
 mod formats;
 
+// These take every pattern.
+#[cfg(all(
+    feature = "http-cache",
+    feature = "idempotency",
+    feature = "leaderboard",
+    feature = "lock",
+    feature = "metrics",
+    feature = "pubsub",
+    feature = "queue",
+    feature = "rate-limit",
+    feature = "session",
+))]
+mod together;
+
 #[cfg(feature = "bloom")]
 mod bloom;
 #[cfg(feature = "cache")]

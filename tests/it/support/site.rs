@@ -63,6 +63,14 @@ impl Site {
         }
     }
 
+    /// A server that runs elsewhere.
+    pub(crate) fn at(address: SocketAddr) -> Self {
+        Self {
+            address,
+            _serving: None,
+        }
+    }
+
     pub(crate) fn address(&self) -> SocketAddr {
         self.address
     }

@@ -1,0 +1,96 @@
+//! A shop that uses every pattern. Copies on one Redis and one SQLite file act as one.
+//!
+//! ```sh
+//! cargo run --all-features --example shop
+//! ```
+//!
+//! | Variable | Meaning | Unset |
+//! |---|---|---|
+//! | `LISTEN` | the address | `127.0.0.1:3000` |
+//! | `REDIS_URL` | one server, a Cluster or Sentinels | a private server |
+//! | `SHOP_DB` | the SQLite file | a database in memory |
+//! | `TRUSTED_PROXIES` | networks whose `X-Forwarded-For` counts, separated by commas | none |
+
+mod account;
+mod catalog;
+#[path = "../common/mod.rs"]
+mod common;
+mod database;
+mod news;
+mod operations;
+mod orders;
+mod problem;
+mod scores;
+
+use std::env;
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use axum::response::Html;
+use axum::routing::get;
+use axum::{Json, Router};
+use redis_layers::rate_limit::{Algorithm, Decision};
+use redis_layers::session::SessionCookie;
+use redis_layers::{BoxError, ClientIp, Key, Quota, RateLimitLayer, Redis, SessionLayer};
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::database::Database;
+use crate::orders::Orders;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let metrics = operations::record_metrics();
+    common::run(async |redis| serve(&redis, operations::routes(&redis, metrics?)).await).await
+}
+
+async fn serve(redis: &Redis, operations: Router) -> Result<(), BoxError> {
+    let database = Database::open(env::var("SHOP_DB").ok())?;
+    let proxies = env::var("TRUSTED_PROXIES").unwrap_or_default();
+    let client = Key::client_ip_with(ClientIp::new().trust_networks(proxies.split(','))?);
+    let stopping = on_signal()?;
+
+    let quota = Quota::per_minute(20).algorithm(Algorithm::SlidingLog);
+    let limit = RateLimitLayer::new(redis, "ping", quota, client.clone());
+    // The demo runs on plain HTTP. Behind TLS, keep the default cookie.
+    let sessions = SessionLayer::new(redis).cookie(SessionCookie::new().secure(false));
+    let orders = Orders::new(redis, database.clone());
+
+    let app = Router::new()
+        .route("/", get(Html(include_str!("page.html"))))
+        .route("/api/ping", get(ping).route_layer(limit))
+        .merge(catalog::routes(redis, database)?)
+        .merge(account::routes().route_layer(sessions.clone()))
+        .merge(orders.routes(redis, sessions, client))
+        .merge(scores::routes(redis))
+        .merge(news::routes(redis, stopping.clone()))
+        .merge(operations);
+
+    let app = app.into_make_service_with_connect_info::<SocketAddr>();
+    let server = axum::serve(common::listen().await?, app)
+        .with_graceful_shutdown(stopping.clone().cancelled_owned());
+    tokio::try_join!(
+        async { server.await.map_err(BoxError::from) },
+        orders.send_receipts(stopping.cancelled()),
+    )?;
+    Ok(())
+}
+
+/// Without Redis the limiter lets the request through, and there is no decision.
+async fn ping(decision: Option<Decision>) -> Json<Value> {
+    Json(json!({ "remaining": decision.map(|decision| decision.remaining()) }))
+}
+
+/// A token that Ctrl-C or SIGTERM cancels.
+fn on_signal() -> std::io::Result<CancellationToken> {
+    let stopping = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signals, stopping) = (signal(kind)?, stopping.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stopping.cancel();
+        });
+    }
+    Ok(stopping)
+}

@@ -1,0 +1,44 @@
+//! How a handler fails.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::database::DatabaseError;
+
+pub(crate) type Answer<T> = Result<T, Problem>;
+
+pub(crate) enum Problem {
+    Refused(StatusCode, &'static str),
+    Redis(redis_layers::Error),
+}
+
+pub(crate) const NO_SUCH_PRODUCT: Problem =
+    Problem::Refused(StatusCode::NOT_FOUND, "there is no such product");
+
+impl From<redis_layers::Error> for Problem {
+    fn from(error: redis_layers::Error) -> Self {
+        Self::Redis(error)
+    }
+}
+
+impl From<DatabaseError> for Problem {
+    fn from(error: DatabaseError) -> Self {
+        tracing::error!(%error, "the database failed");
+        Self::Refused(StatusCode::INTERNAL_SERVER_ERROR, "the database failed")
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Refused(status, detail) => {
+                let body = Json(json!({ "status": status.as_u16(), "detail": detail }));
+                (status, [(CONTENT_TYPE, "application/problem+json")], body).into_response()
+            }
+            Self::Redis(error) => error.into_response(),
+        }
+    }
+}
