@@ -77,6 +77,10 @@ impl Rig {
                 Self::on(cluster.backend(), move |backend| {
                     let keys = backend.keys();
                     let slots: HashSet<u16> = keys.iter().map(|key| cluster.slot_of(key)).collect();
+                    for &slot in &slots {
+                        cluster.begin_migration(slot);
+                    }
+                    std::thread::sleep(SPAN);
                     slots.into_iter().for_each(|slot| cluster.migrate(slot));
                 })
             }

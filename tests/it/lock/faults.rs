@@ -222,12 +222,7 @@ async fn a_lock_works_while_its_slot_is_half_moved() {
     let locker = replica(&backend).await;
     let holder = locker.try_lock("a").await.unwrap();
     let slot = cluster.slot_of(&redis_key(&backend, "a"));
-    let from = TestCluster::first_owner(slot);
-    let (source, target) = (cluster.node(from), cluster.node((from + 1) % 3));
-    let [source_id, target_id] =
-        [source, target].map(|node| node.query::<String>(("CLUSTER", "MYID")));
-    target.run(("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id));
-    source.run(("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id));
+    let [source, target] = cluster.begin_migration(slot);
 
     let waiter = spawn_waiter(&locker, "a");
     eventually("the waiter is in line", async || {

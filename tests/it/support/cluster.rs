@@ -92,19 +92,26 @@ impl TestCluster {
         SLOTS.iter().position(|own| own.contains(&slot)).unwrap()
     }
 
-    /// Moves a slot from its first master to the next, a key at a time, as resharding does.
-    pub(crate) fn migrate(&self, slot: u16) {
+    /// Marks a slot as moving from its first master to the next, and gives the two.
+    pub(crate) fn begin_migration(&self, slot: u16) -> [&TestServer; 2] {
         let from = Self::first_owner(slot);
         let to = (from + 1) % 3;
         let (source, target) = (self.node(from), self.node(to));
         target.run(("CLUSTER", "SETSLOT", slot, "IMPORTING", self.id(from)));
         source.run(("CLUSTER", "SETSLOT", slot, "MIGRATING", self.id(to)));
+        [source, target]
+    }
+
+    /// Moves a slot a key at a time, as resharding does.
+    pub(crate) fn migrate(&self, slot: u16) {
+        let [source, target] = self.begin_migration(slot);
         let next_key = || source.query::<Vec<String>>(("CLUSTER", "GETKEYSINSLOT", slot, 1));
         while let Some(key) = next_key().pop() {
             source.run(("MIGRATE", "127.0.0.1", target.port(), key, 0, 10_000));
         }
+        let owner: String = target.query(("CLUSTER", "MYID"));
         for node in [target, source] {
-            node.run(("CLUSTER", "SETSLOT", slot, "NODE", self.id(to)));
+            node.run(("CLUSTER", "SETSLOT", slot, "NODE", &owner));
         }
     }
 }
