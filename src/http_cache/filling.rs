@@ -113,7 +113,7 @@ impl Filling {
         {
             Some(draft) => {
                 self.store(draft, response.body.clone(), response.trailers.clone())
-                    .await
+                    .await;
             }
             None => self.pass(),
         }
@@ -159,8 +159,10 @@ impl Filling {
             Some(Ending::Complete {
                 body,
                 trailers,
-                _until_stored,
-            }) => self.store(draft, body, trailers).await,
+                is_stored,
+            }) => {
+                let _ = is_stored.send(self.store(draft, body, trailers).await);
+            }
             Some(Ending::TooLarge) => self.pass(),
             // Cut short: one of those who wait takes over.
             None => {}
@@ -183,14 +185,16 @@ impl Filling {
         })
     }
 
-    async fn store(self, draft: Draft, body: Bytes, trailers: Option<HeaderMap>) {
+    async fn store(self, draft: Draft, body: Bytes, trailers: Option<HeaderMap>) -> bool {
         let Some(record) = self.context.record(draft, body, trailers) else {
-            return self.pass();
+            self.pass();
+            return false;
         };
-        if let Err(error) = self.fill.store(record).await {
-            // The response is on its way, so there is nothing left to refuse.
+        self.fill.store(record).await.unwrap_or_else(|error| {
+            // This logs it. The handler has run, so there is nothing left to refuse.
             let _ = self.context.engine.settings.options.tolerate(error);
-        }
+            false
+        })
     }
 }
 

@@ -20,8 +20,8 @@ pub(super) enum Ending {
     Complete {
         body: Bytes,
         trailers: Option<HeaderMap>,
-        /// The body ends when this is dropped, so that the client's next request finds it stored.
-        _until_stored: oneshot::Sender<()>,
+        /// The body ends once this is answered, so that the client's next request finds it stored.
+        is_stored: oneshot::Sender<bool>,
     },
     TooLarge,
 }
@@ -68,18 +68,18 @@ impl Tape {
         fits.then_some(self)
     }
 
-    /// Gives what completes once the response is stored, or is not going to be.
-    fn complete(mut self, trailers: Option<HeaderMap>) -> Option<oneshot::Receiver<()>> {
+    /// Gives what tells whether the response was stored.
+    fn complete(mut self, trailers: Option<HeaderMap>) -> Option<oneshot::Receiver<bool>> {
         if self.declared_length.is_some() && !self.is_full() {
             return None;
         }
         // The local tier counts a body by its length.
         self.content.shrink_to_fit();
-        let (_until_stored, stored) = oneshot::channel();
+        let (is_stored, stored) = oneshot::channel();
         let ending = Ending::Complete {
             body: self.content.into(),
             trailers,
-            _until_stored,
+            is_stored,
         };
         self.ending.send(ending).ok().map(|()| stored)
     }
@@ -91,7 +91,7 @@ pub(super) struct Recording<B> {
     tape: Option<Tape>,
     /// Read, and not yet passed on.
     held: VecDeque<Result<Frame<Bytes>>>,
-    storing: Option<oneshot::Receiver<()>>,
+    storing: Option<oneshot::Receiver<bool>>,
 }
 
 impl<B: Body<Data = Bytes, Error = Error>> Recording<B> {
@@ -105,7 +105,7 @@ impl<B: Body<Data = Bytes, Error = Error>> Recording<B> {
     }
 
     /// Records what is ready, so that a body in memory is stored even if nobody reads it.
-    /// Says whether the recording is complete or goes on.
+    /// Says whether the response was stored, or still may be.
     pub(super) async fn read_ahead(&mut self) -> bool {
         for _ in 0..MAX_FRAMES_AHEAD {
             let is_ready = |cx: &mut Context<'_>| Poll::Ready(self.poll_read(cx).is_ready());
@@ -113,9 +113,10 @@ impl<B: Body<Data = Bytes, Error = Error>> Recording<B> {
                 break;
             }
         }
-        let is_intact = self.tape.is_some() || self.storing.is_some();
-        poll_fn(|cx| self.poll_stored(cx)).await;
-        is_intact
+        match self.storing.take() {
+            Some(is_stored) => is_stored.await.unwrap_or(false),
+            None => self.tape.is_some(),
+        }
     }
 
     /// Records the rest, for nobody.
@@ -153,14 +154,6 @@ impl<B: Body<Data = Bytes, Error = Error>> Recording<B> {
         self.held.extend(frame);
         Poll::Ready(())
     }
-
-    fn poll_stored(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if let Some(storing) = &mut self.storing {
-            let _ = ready!(storing.poll_unpin(cx));
-            self.storing = None;
-        }
-        Poll::Ready(())
-    }
 }
 
 impl<B: Body<Data = Bytes, Error = Error>> Body for Recording<B> {
@@ -173,7 +166,10 @@ impl<B: Body<Data = Bytes, Error = Error>> Body for Recording<B> {
     ) -> Poll<Option<Result<Frame<Bytes>>>> {
         let this = self.get_mut();
         loop {
-            ready!(this.poll_stored(cx));
+            if let Some(storing) = &mut this.storing {
+                let _ = ready!(storing.poll_unpin(cx));
+                this.storing = None;
+            }
             let withholds = this.tape.as_ref().is_some_and(Tape::is_full);
             if this.body.is_none() || !(withholds || this.held.is_empty()) {
                 return Poll::Ready(this.held.pop_front());

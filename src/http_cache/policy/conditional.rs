@@ -2,7 +2,7 @@
 
 use http::header::{
     CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, DATE, ETAG,
-    IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, TRAILER,
+    IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, TRAILER, VARY,
 };
 use http::{HeaderMap, HeaderName, StatusCode};
 
@@ -73,6 +73,12 @@ pub(crate) fn confirms(not_modified: &HeaderMap, stored: &HeaderMap) -> bool {
 pub(crate) fn freshen(stored: &mut HeaderMap, mut not_modified: HeaderMap) {
     for name in OF_THE_CONTENT {
         not_modified.remove(name);
+    }
+    // A layer may add its own `Vary` to a 304 on which the handler left out its own.
+    for line in stored.get_all(VARY) {
+        if !not_modified.get_all(VARY).iter().any(|new| new == line) {
+            not_modified.append(VARY, line.clone());
+        }
     }
     // The old date would make the response as old as it was.
     stored.remove(DATE);
