@@ -1,5 +1,59 @@
-//! `http_cache` under faults.
+//! The HTTP cache under faults: every request is answered, never with another's response, and
+//! never with one from before a write whose invalidation was acknowledged.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use http::HeaderMap;
+use redis_layers::http_cache::CacheLayer;
 
 use super::Storm;
+use crate::http_cache::rig::{Replica, TTL, status};
 
-pub(super) async fn workload(_storm: Storm) {}
+pub(super) async fn workload(storm: Storm) {
+    let version = Arc::new(AtomicU64::new(0));
+    let replica = async || {
+        let version = Arc::clone(&version);
+        let page = async move |request: HeaderMap| {
+            let language = request["x-lang"].to_str().unwrap();
+            (
+                [("vary", "x-lang")],
+                format!("{language} {}", version.load(SeqCst)),
+            )
+        };
+        // A claim whose reply is lost keeps others waiting until its lease ends.
+        let layer =
+            CacheLayer::new(&storm.connect().await, "pages", TTL).lease(Duration::from_secs(1));
+        Replica::new(layer, Router::new().route("/page", get(page))).await
+    };
+    let replicas = [replica().await, replica().await];
+
+    let mut acknowledged = 0;
+    while !storm.is_over() {
+        let written = version.fetch_add(1, SeqCst) + 1;
+        let cache = &replicas[written as usize % 2].cache;
+        if storm.in_time(cache.invalidate_url("/page")).await.is_ok() {
+            acknowledged = written;
+        }
+        let language = ["de", "en", "fr"][written as usize % 3];
+        for replica in &replicas {
+            let reply = storm
+                .in_time(replica.ask(&format!("/page | x-lang: {language}")))
+                .await;
+            assert_eq!(reply.status, 200);
+            let (served_language, served) = reply.text().split_once(' ').unwrap();
+            assert_eq!(served_language, language);
+            let served: u64 = served.parse().unwrap();
+            assert!(
+                served >= acknowledged || storm.may_lose_writes(),
+                "{served} after {acknowledged}"
+            );
+            if status(&reply) == "hit" {
+                storm.succeeded();
+            }
+        }
+    }
+}

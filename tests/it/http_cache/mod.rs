@@ -1,1 +1,12 @@
-//! Tests of `http_cache`.
+//! The HTTP cache, through its layers and over real sockets.
+
+mod bodies;
+mod flights;
+mod freshness;
+mod grpc;
+mod invalidation;
+mod keys;
+mod outage;
+mod privacy;
+pub(crate) mod rig;
+mod validation;
