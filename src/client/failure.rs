@@ -49,6 +49,10 @@ pub(super) fn code_of(refusal: &ServerError) -> &str {
     match refusal.code() {
         "ERR" if details.contains("-READONLY") => "READONLY",
         "ERR" if details.contains("-OOM") => "OOM",
+        // A script that met a moving slot midway. It has begun, so it must not be sent again.
+        "ERR" if details.contains("non local key") || details.contains("cluster is down") => {
+            "CLUSTERDOWN"
+        }
         code => code,
     }
 }
