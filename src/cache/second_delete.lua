@@ -21,9 +21,12 @@ elseif action == 'take' then
   local soonest = redis.call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]
   return { mark, due, soonest and math.max(soonest - now, 0) or -1 }
 else
+  -- One removal, last: in a moving slot, a set that was emptied cannot be touched.
+  local done = {}
   for i = 3, #ARGV do
     if tonumber(redis.call('ZSCORE', set, ARGV[i])) == tonumber(ARGV[2]) then
-      redis.call('ZREM', set, ARGV[i])
+      table.insert(done, ARGV[i])
     end
   end
+  if #done > 0 then redis.call('ZREM', set, unpack(done)) end
 end

@@ -93,8 +93,10 @@ impl<V: Cacheable> Flusher<V> {
     }
 
     async fn flush_once(self: &Arc<Self>) -> Result<()> {
+        // In this order: a failed key that is written again during its retry ends up waiting.
+        let retried = self.drain(Line::Failed, Cutoff::Present, true).await;
         self.drain(Line::Waiting, Cutoff::Present, true).await?;
-        self.drain(Line::Failed, Cutoff::Present, true).await?;
+        retried?;
         match self.backlog.failed().await? {
             0 => Ok(()),
             failed => Err(Error::new(

@@ -9,17 +9,27 @@ redis.call('DEL', KEYS[5])
 
 local time = redis.call('TIME')
 local present = math.max(time[1] * 1000000 + time[2], tonumber(redis.call('GET', KEYS[4])) or 0)
+local written, out_of_waiting, out_of_failed = {}, {}, {}
 for i = 2, #ARGV, 2 do
   local key, version = ARGV[i], ARGV[i + 1]
-  redis.call('ZREM', waiting, key)
-  redis.call('ZREM', failed, key)
   if version == '' then
     redis.call('ZADD', failed, present, key)
-  elseif string.sub(redis.call('HGET', writes, key) or '', 1, #version + 1) == version .. ':' then
-    redis.call('HDEL', writes, key)
+    table.insert(out_of_waiting, key)
   else
-    -- Written again meanwhile.
-    redis.call('ZADD', waiting, version + 1, key)
+    table.insert(out_of_failed, key)
+    if string.sub(redis.call('HGET', writes, key) or '', 1, #version + 1) == version .. ':' then
+      table.insert(written, key)
+      table.insert(out_of_waiting, key)
+    else
+      -- Written again meanwhile.
+      redis.call('ZADD', waiting, version + 1, key)
+    end
   end
 end
-return redis.call('HLEN', writes)
+
+-- Removals come last, one for each key: in a moving slot, a key that was emptied cannot be touched.
+local pending = redis.call('HLEN', writes)
+if #out_of_waiting > 0 then redis.call('ZREM', waiting, unpack(out_of_waiting)) end
+if #out_of_failed > 0 then redis.call('ZREM', failed, unpack(out_of_failed)) end
+if #written > 0 then pending = pending - redis.call('HDEL', writes, unpack(written)) end
+return pending

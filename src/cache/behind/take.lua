@@ -15,8 +15,9 @@ if #keys == 0 then return { highest, {} } end
 
 local holder = redis.call('GET', lease)
 if holder and holder ~= ARGV[2] then return { highest, false } end
--- After a delete a full server lets the script go on, and flushing is what frees its memory.
-redis.call('DEL', lease)
+-- Removes nothing, but after such a write a full server lets the script go on, and flushing is
+-- what frees its memory. Deleting the lease here would stop the script in a moving slot.
+redis.call('ZREMRANGEBYSCORE', line, '-inf', 0)
 
 local batch, size = {}, 0
 for _, key in ipairs(keys) do
@@ -30,5 +31,9 @@ for _, key in ipairs(keys) do
     redis.call('ZREM', line, key)
   end
 end
-if #batch > 0 then redis.call('SET', lease, ARGV[1], 'PX', ARGV[3]) end
+if #batch > 0 then
+  redis.call('SET', lease, ARGV[1], 'PX', ARGV[3])
+elseif holder then
+  redis.call('DEL', lease)
+end
 return { highest, batch }

@@ -3,6 +3,7 @@
 mod basics;
 pub(crate) mod database;
 mod expiry;
+mod flush;
 mod guard;
 mod invalidation;
 mod local_tier;

@@ -8,7 +8,7 @@ use super::database::{Database, POISON};
 use super::{LONG, millis, numbers};
 use crate::support::{Admin, Backend, Child, Part, eventually, soon};
 
-async fn builder(backend: &Backend, database: &Database) -> WriteBehindBuilder<u64> {
+pub(super) async fn builder(backend: &Backend, database: &Database) -> WriteBehindBuilder<u64> {
     let builder = WriteBehind::builder(numbers(&backend.connect().await), database.clone());
     builder
         .interval(millis(10))
@@ -17,7 +17,7 @@ async fn builder(backend: &Backend, database: &Database) -> WriteBehindBuilder<u
 }
 
 /// Has had its one turn in the background, and now flushes only when told to.
-async fn manual(builder: WriteBehindBuilder<u64>) -> WriteBehind<u64> {
+pub(super) async fn manual(builder: WriteBehindBuilder<u64>) -> WriteBehind<u64> {
     let behind = builder.interval(LONG).start().unwrap();
     tokio::task::yield_now().await;
     behind.flush().await.unwrap();
