@@ -13,22 +13,21 @@ use crate::error::{Error, ErrorKind, Result};
 /// The right to store, taken before the source is read. Dropping it lets a waiter take over.
 pub(crate) struct Fill<T: Send + Sync + 'static> {
     ticket: Arc<Ticket<T>>,
-    /// When the ticket was asked for, or why there is none.
-    issued: Result<Instant>,
+    /// Why Redis issued no ticket.
+    failure: Option<Error>,
+    /// Before the source is read.
+    began_at: Instant,
     needs_release: bool,
     lead: Option<Lead<T>>,
     renewal: Option<AbortOnDropHandle<()>>,
 }
 
 impl<T: Send + Sync + 'static> Fill<T> {
-    pub(super) fn new(
-        ticket: Arc<Ticket<T>>,
-        issued: Result<Instant>,
-        needs_release: bool,
-    ) -> Self {
+    pub(super) fn new(ticket: Arc<Ticket<T>>, failure: Option<Error>, needs_release: bool) -> Self {
         Self {
             ticket,
-            issued,
+            failure,
+            began_at: Instant::now(),
             needs_release,
             lead: None,
             renewal: None,
@@ -36,7 +35,7 @@ impl<T: Send + Sync + 'static> Fill<T> {
     }
 
     pub(super) fn start(mut self, lead: Option<Lead<T>>) -> Self {
-        if self.issued.is_ok() {
+        if self.failure.is_none() {
             let ticket = Arc::clone(&self.ticket);
             let flight = lead.as_ref().map(|lead| Arc::clone(&lead.flight));
             let renewal = self.ticket.store.redis().spawn(async move {
@@ -53,7 +52,7 @@ impl<T: Send + Sync + 'static> Fill<T> {
 
     /// Set if Redis gave no ticket. The value can then only go to the waiters in this process.
     pub(crate) fn failure(&self) -> Option<&Error> {
-        self.issued.as_ref().err()
+        self.failure.as_ref()
     }
 
     /// Gives false if an invalidation won. It starts at once, and need not be awaited.
@@ -82,22 +81,22 @@ impl<T: Send + Sync + 'static> Fill<T> {
         let finished = store.detach(async move {
             self.renewal = None;
             let sent_at = Instant::now();
-            let held = match &self.issued {
-                Ok(_) => self.ticket.finish(mode, Some(&record)).await,
-                Err(error) => Err(error.clone()),
+            let held = match &self.failure {
+                None => self.ticket.finish(mode, Some(&record)).await,
+                Some(error) => Err(error.clone()),
             };
             self.needs_release &= held.is_err();
-            let current_at = match (&held, &self.issued) {
+            let current_at = match held {
+                Ok(true) => sent_at,
                 // The source was read after this, whatever has been invalidated since.
-                (Ok(false), Ok(issued_at)) => *issued_at,
-                (Ok(_), _) => sent_at,
-                (Err(_), _) => Instant::now(),
+                Ok(false) | Err(_) => self.began_at,
             };
             if let Some(lead) = self.lead.take() {
                 lead.end(Outcome::Filled {
                     entry: Entry::new(&record),
                     variant: record.variant,
                     current_at,
+                    is_unchecked: held.is_err(),
                 });
             }
             held

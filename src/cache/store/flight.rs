@@ -35,6 +35,8 @@ pub(super) enum Outcome<T> {
         variant: Bytes,
         /// A caller that came later may have seen an invalidation that the value has not.
         current_at: Instant,
+        /// Redis could not say whether the value was invalidated.
+        is_unchecked: bool,
     },
     Failed(Error),
     Abandoned,

@@ -48,7 +48,7 @@ impl<T: Send + Sync + 'static> Store<T> {
     async fn take_turn(&self, query: Query<'_>, flight: &[u8], failure: Option<&Error>) -> Turn<T> {
         let offline = |failure: &Error| {
             let ticket = Arc::new(Ticket::new(self, query, ""));
-            Fill::new(ticket, Err(failure.clone()), false)
+            Fill::new(ticket, Some(failure.clone()), false)
         };
         let came_at = Instant::now();
         let name = flight_name(query, flight);
@@ -71,11 +71,14 @@ impl<T: Send + Sync + 'static> Store<T> {
                     };
                     return Turn::Fill(fill.start(Some(flights.lead(flight))));
                 }
+                // Only a caller who cannot reach Redis either makes do with an unchecked value: a
+                // server that is too full to issue tickets still takes invalidations.
                 Some(Outcome::Filled {
                     entry,
                     variant,
                     current_at,
-                }) if came_at <= *current_at => {
+                    is_unchecked,
+                }) if came_at <= *current_at || (*is_unchecked && failure.is_some()) => {
                     return if entry.is_fresh() && (query.selects)(variant) {
                         Turn::Filled(entry.clone())
                     } else {
@@ -123,6 +126,7 @@ impl<T: Send + Sync + 'static> Store<T> {
                     entry: entry.clone(),
                     variant,
                     current_at: claim.sent_at,
+                    is_unchecked: false,
                 });
                 return Turn::Filled(entry);
             }
@@ -156,15 +160,12 @@ impl<T: Send + Sync + 'static> Store<T> {
         // Detached, so that the release for a caller who leaves cannot overtake the claim.
         let claimed = self.detach(async move {
             let claim = claimant.claim().await;
-            let issued = claim
-                .as_ref()
-                .map(|claim| claim.sent_at)
-                .map_err(Error::clone);
+            let failure = claim.as_ref().err().cloned();
             // A claim whose reply was lost may have been granted.
             let needs_release = claim.as_ref().map_or(true, |claim| claim.is_issued);
-            (Fill::new(claimant, issued, needs_release), claim.ok())
+            (Fill::new(claimant, failure, needs_release), claim.ok())
         });
-        let stopped = |error| (Fill::new(ticket, Err(error), false), None);
+        let stopped = |error| (Fill::new(ticket, Some(error), false), None);
         claimed.await.unwrap_or_else(stopped)
     }
 

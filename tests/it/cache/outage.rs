@@ -3,7 +3,7 @@ use redis_layers::cache::{WriteBehind, WriteThrough, Writer};
 use redis_layers::{ErrorKind, OnFailure};
 
 use super::database::Database;
-use super::{LONG, Purge, millis, numbers, tagged};
+use super::{LONG, Purge, millis, numbers, tagged, two};
 use crate::support::{Admin, Backend, FaultProxy, Link, eventually, soon};
 
 #[tokio::test]
@@ -155,4 +155,27 @@ async fn a_full_server_still_invalidates_and_flushes() {
         (database.row("behind"), database.row("refused")),
         (Some(2), None)
     );
+}
+
+#[tokio::test]
+async fn c1_on_a_full_server_a_read_after_an_invalidation_does_not_get_an_older_load() {
+    let backend = Backend::private().patient();
+    let (a, b) = two(&backend, tagged).await;
+    backend.run(("CONFIG", "SET", "maxmemory", 1));
+    for purge in Purge::ALL {
+        let database = Database::with("a:1", 1);
+        let (hold, _older) = database.slow_read(&b, "a:1").await;
+        database.put("a:1", 2);
+        purge.run(&a).await.unwrap();
+        let release = async {
+            for _ in 0..5 {
+                assert_eq!(b.get("a:1").await.unwrap(), None);
+            }
+            drop(hold);
+        };
+        let reads = join_all((0..20).map(|_| database.read(&b, "a:1")));
+        for read in tokio::join!(reads, release).0 {
+            assert_eq!(read.unwrap(), Some(2), "{purge:?}");
+        }
+    }
 }
