@@ -114,7 +114,14 @@ impl<T: Send + Sync + 'static> Local<T> {
             Event::Subscribed => receiver.apply(EVERYTHING.as_bytes()),
             Event::Lost => {}
         });
-        let ttl = Duration::from_millis(millis(tier.ttl));
+        // A Cluster passes messages from node to node, and may lose them there while the
+        // subscriber's own node goes on confirming. Only a copy's age bounds the lag then.
+        let ttl = if redis.is_cluster() {
+            tier.ttl.min(tier.max_lag)
+        } else {
+            tier.ttl
+        };
+        let ttl = Duration::from_millis(millis(ttl));
         let copies = moka::sync::Cache::builder()
             .max_capacity(tier.max_size)
             .time_to_live(ttl)

@@ -44,6 +44,9 @@ impl LocalTier {
 
     /// How long copies are trusted after Redis last confirmed that invalidations arrive.
     /// The default is 2 seconds, and the least is 1.
+    ///
+    /// A Cluster cannot confirm that for messages between its nodes, so there no copy is used for
+    /// longer than this, whatever the [`ttl`](Self::ttl).
     #[must_use]
     pub fn max_lag(mut self, max_lag: Duration) -> Self {
         self.max_lag = max_lag;

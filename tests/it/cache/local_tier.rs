@@ -5,7 +5,7 @@ use redis_layers::cache::{Cache, LocalTier};
 
 use super::database::Database;
 use super::{LONG, Purge, entry_key, millis, tagged, two};
-use crate::support::{Admin, Backend, FaultProxy, Link, eventually};
+use crate::support::{Admin, Backend, FaultProxy, Link, TestCluster, eventually};
 
 /// Only a push can remove a copy.
 fn trusting(redis: &Redis) -> Cache<u64> {
@@ -128,6 +128,21 @@ async fn copies_are_not_trusted_once_the_feed_is_silent() {
     let silent_since = Instant::now();
     tokio::time::sleep_until((silent_since + max_lag).into()).await;
     assert!(futures_util::poll!(Box::pin(reader.get("k"))).is_pending());
+}
+
+#[tokio::test]
+async fn on_a_cluster_a_message_lost_between_nodes_costs_max_lag_at_most() {
+    let backend = TestCluster::start().backend().patient();
+    let max_lag = Duration::from_secs(1);
+    let tier = LocalTier::new(1 << 20).ttl(LONG).max_lag(max_lag);
+    let reader = tagged(&backend.connect().await).local_tier(tier);
+    reader.set("k", &1).await.unwrap();
+    copy(&backend, &reader, "k").await;
+
+    // To a subscriber whose own node answers, this is an invalidation that the bus dropped.
+    backend.run(("DEL", entry_key(&backend, "k")));
+    tokio::time::sleep(max_lag).await;
+    assert_eq!(reader.get("k").await.unwrap(), None);
 }
 
 #[tokio::test]
