@@ -40,9 +40,14 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         Self::with_codec(redis, name, ttl, Json)
     }
 
-    /// As [`new`](Self::new), for values that need not implement serde's traits.
+    /// As [`new`](Self::new), with another codec. Entries that it cannot decode are misses.
     pub fn with_codec(redis: &Redis, name: &str, ttl: Duration, codec: impl Codec<V>) -> Self {
         Self::over(Settings::new(redis, name, ttl, Arc::new(codec)))
+    }
+
+    /// This cache, or the error that its options would give every operation.
+    pub fn validate(self) -> Result<Self> {
+        self.0.settings.check().map(|()| self)
     }
 
     /// The value, if a fresh one is cached.

@@ -80,12 +80,6 @@ impl<V> Settings<V> {
 /// [`Config`](crate::ErrorKind::Config). Set them before cloning the cache: the result shares
 /// nothing with earlier clones but Redis.
 impl<V: Clone + Send + Sync + 'static> Cache<V> {
-    /// Replaces the codec. Entries that it cannot decode are misses.
-    #[must_use]
-    pub fn codec(self, codec: impl Codec<V>) -> Self {
-        self.with(|settings| settings.codec = Arc::new(codec))
-    }
-
     /// How long it is remembered that a key has no value. Zero remembers nothing.
     /// The default is 5 seconds, or the `ttl` if that is shorter.
     #[must_use]
@@ -137,7 +131,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// and a process that dies just after its write.
     ///
     /// The duty is noted in Redis before the write. Every cache of this name that has this option
-    /// and has been used carries it out.
+    /// and has been used carries it out. To cover a death, `delay` must be longer than the write.
     ///
     /// [`write_then_invalidate`]: Self::write_then_invalidate
     #[must_use]

@@ -189,7 +189,9 @@ async fn wrong_options_are_named() {
         let error = cache.get("k").await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Config);
         assert!(error.to_string().contains(option), "{error}");
+        assert_eq!(cache.validate().unwrap_err().to_string(), error.to_string());
     }
+    cache().validate().unwrap();
     let behind = WriteBehind::builder(cache(), Database::default()).batch_size(0);
     assert_eq!(behind.start().unwrap_err().kind(), ErrorKind::Config);
 }
