@@ -2,6 +2,9 @@
 //!
 //! `cargo run --example cache_strategies --features testing` uses `REDIS_URL`, or starts a server.
 
+mod common;
+
+use std::process::ExitCode;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,7 +16,6 @@ use redis_layers::cache::{
     BatchWriter, Cache, Loader, LocalTier, PendingWrite, ReadThrough, WriteBehind, WriteThrough,
     Writer,
 };
-use redis_layers::testing::TestServer;
 use redis_layers::{BoxError, Redis};
 use rusqlite::{Connection, OptionalExtension};
 
@@ -22,17 +24,17 @@ type Result<T = ()> = std::result::Result<T, BoxError>;
 const TTL: Duration = Duration::from_secs(60);
 
 #[tokio::main]
-async fn main() -> Result {
-    let (url, _server) = match std::env::var("REDIS_URL") {
-        Ok(url) => (url, None),
-        Err(_) => TestServer::start().map(|server| (server.url(), Some(server)))?,
-    };
-    let redis = Redis::builder().prefix("example").connect(url).await?;
+async fn main() -> ExitCode {
+    common::run(show_strategies).await
+}
+
+async fn show_strategies(redis: Redis) -> Result {
     let prices = Prices::create()?;
-    let cache = Cache::new(&redis, "prices", TTL)
+    let cache = Cache::new(&redis, "example-prices", TTL)
         .tags(|key, _| Vec::from_iter(key.split(':').next().map(str::to_owned)))
         .stale_if_error(TTL)
-        .local_tier(LocalTier::new(1 << 20));
+        .local_tier(LocalTier::new(1 << 20))
+        .validate()?;
     // The database is new, and Redis may remember an earlier run.
     cache.clear().await?;
 
@@ -68,7 +70,7 @@ async fn cache_aside(cache: &Cache<u32>, prices: &Prices) -> Result {
 }
 
 async fn read_through(redis: &Redis, cache: &Cache<u32>, prices: &Prices) -> Result {
-    let filter = BloomFilter::new(redis, "price-keys", 10_000, 0.001)?;
+    let filter = BloomFilter::new(redis, "example-price-keys", 10_000, 0.001)?;
     let mut rebuild = filter.begin_rebuild().await?;
     rebuild.insert_many(prices.keys().await?).await?;
     rebuild.finish().await?;
