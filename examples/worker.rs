@@ -3,10 +3,12 @@
 //! `cargo run --example worker --features testing` starts a private Redis. With `REDIS_URL` set,
 //! several copies share the jobs, and take over from one that is killed. Ctrl-C stops it gracefully.
 
+mod common;
+
+use std::process::ExitCode;
 use std::time::Duration;
 
 use redis_layers::queue::{GiveUp, Job, NewJob, Queue};
-use redis_layers::testing::TestServer;
 use redis_layers::{BoxError, Redis};
 use serde::{Deserialize, Serialize};
 use tower::ServiceBuilder;
@@ -20,17 +22,12 @@ struct Receipt {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt::init();
-    let server;
-    let url = match std::env::var("REDIS_URL") {
-        Ok(url) => url,
-        Err(_) => {
-            server = TestServer::start()?;
-            server.url()
-        }
-    };
-    let receipts = Queue::new(&Redis::connect(url).await?, "receipts");
+async fn main() -> ExitCode {
+    common::run(work).await
+}
+
+async fn work(redis: Redis) -> Result<(), BoxError> {
+    let receipts = Queue::new(&redis, "receipts");
     enqueue_some(&receipts).await?;
 
     let handler = ServiceBuilder::new()

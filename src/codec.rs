@@ -55,3 +55,12 @@ pub(crate) fn decode<V: 'static>(codec: &dyn Codec<V>, bytes: &[u8]) -> Result<V
         .decode(bytes)
         .map_err(|cause| Error::caused_by(ErrorKind::Codec, "cannot decode the value", cause))
 }
+
+/// Refuses `size` bytes as [`TooLarge`](ErrorKind::TooLarge) if that is over `limit`.
+pub(crate) fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
+    if size > limit {
+        let message = format!("{what} has {size} bytes, and the limit is {limit}");
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(())
+}

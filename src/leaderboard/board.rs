@@ -145,6 +145,11 @@ impl<D> Leaderboard<D> {
         self.with(|options| options.max_data_size = bytes)
     }
 
+    /// This board, or the error that its options would give.
+    pub fn validate(self) -> Result<Self> {
+        self.options.check().map(|()| self)
+    }
+
     /// The board of so many periods ago: on a daily board, 1 is yesterday. It feeds no other.
     #[must_use]
     pub fn previous(&self, periods: u32) -> Self {

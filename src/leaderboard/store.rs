@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::update::Updates;
 use crate::client::{Batcher, KeyName, Keyspace, Redis};
+use crate::codec::check_size;
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_MEMBER_BYTES: usize = 256;
@@ -92,14 +93,6 @@ pub(super) fn check_member(member: &str) -> Result<()> {
     check_size("the member's name", member.len(), MAX_MEMBER_BYTES)
 }
 
-pub(super) fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
-    if size > limit {
-        let message = format!("{what} has {size} bytes, and the limit is {limit}");
-        return Err(Error::new(ErrorKind::TooLarge, message));
-    }
-    Ok(())
-}
-
 pub(super) fn refusal(code: i64) -> Error {
     let (kind, message) = match code {
         status::UNKNOWN => (
@@ -124,32 +117,4 @@ pub(super) fn refusal(code: i64) -> Error {
 }
 
 #[cfg(all(test, feature = "testing"))]
-mod tests {
-    use super::super::{Leaderboard, Period};
-    use super::*;
-    use crate::testing::TestServer;
-
-    #[tokio::test]
-    async fn a_replica_with_a_wrong_clock_uses_the_period_of_redis() {
-        let server = TestServer::start().unwrap();
-        let patient = Redis::builder().timeout(std::time::Duration::from_secs(10));
-        let redis = patient.connect(server.url()).await.unwrap();
-        let board = |days_off: i64| {
-            let board = Leaderboard::new(&redis, "clock").period(Period::Monthly);
-            board
-                .store
-                .clock_offset
-                .store(days_off * 86_400_000, Relaxed);
-            board
-        };
-        let ahead = board(70);
-        ahead.add("ada", 1).await.unwrap();
-        board(-70).add("ada", 1).await.unwrap();
-
-        assert!(ahead.store.clock_offset.load(Relaxed).abs() < 60_000);
-        for days_off in [0, 70, -70] {
-            let entry = board(days_off).entry("ada").await.unwrap().unwrap();
-            assert_eq!(entry.score().to_i64(), Some(2));
-        }
-    }
-}
+mod tests;

@@ -8,11 +8,11 @@ use tower_service::Service;
 
 use super::board::{Leaderboard, Ties};
 use super::score::{IntoScore, Score};
-use super::store::{Attempt, check_member, check_size, period_arguments, refusal, status};
+use super::store::{Attempt, check_member, period_arguments, refusal, status};
 use super::submission::{Outcome, Submission};
 use super::table::Place;
 use crate::client::{Batch, Redis, Script};
-use crate::codec;
+use crate::codec::{self, check_size};
 use crate::error::{Error, Result};
 use crate::telemetry;
 

@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower_service::Service;
 
-use super::hub::{Hubs, check_size, namespace};
+use super::hub::{Hubs, namespace};
 use super::subscription::Subscription;
 use crate::client::{Keyspace, Redis, Topic};
-use crate::codec::{self, Codec, Json};
+use crate::codec::{self, Codec, Json, check_size};
 use crate::error::{Error, Result};
 use crate::telemetry;
 
@@ -53,13 +53,6 @@ impl<T: 'static> Channel<T> {
         }
     }
 
-    /// Replaces JSON.
-    #[must_use]
-    pub fn codec(mut self, codec: impl Codec<T>) -> Self {
-        self.codec = Arc::new(codec);
-        self
-    }
-
     /// Keeps the messages on one shard of a Cluster, where plain ones go to every node.
     ///
     /// It is another channel than the plain one of the same name, and no pattern matches it.
@@ -91,6 +84,11 @@ impl<T: 'static> Channel<T> {
     pub fn max_message_size(mut self, bytes: usize) -> Self {
         self.hubs = self.hubs.with(|limits| limits.max_message_size = bytes);
         self
+    }
+
+    /// This channel, or the error that its options would give.
+    pub fn validate(self) -> Result<Self> {
+        self.hubs.limits.check(&self.name).map(|()| self)
     }
 
     /// The channel `name:part` with the same options, such as one for each room or user.

@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 
 use super::buffer::{Bounds, Buffer, Received};
 use crate::client::{Event, Listener, Redis, Topic};
-use crate::error::{Error, ErrorKind, Result};
+use crate::codec::check_size;
+use crate::error::{Error, Result};
 
-pub(super) const MAX_NAME_BYTES: usize = 1024;
+const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
@@ -40,14 +41,6 @@ impl Limits {
         }
         check_size("the channel's name", name.len(), MAX_NAME_BYTES)
     }
-}
-
-pub(super) fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
-    if size > limit {
-        let message = format!("{what} has {size} bytes, and the limit is {limit}");
-        return Err(Error::new(ErrorKind::TooLarge, message));
-    }
-    Ok(())
 }
 
 /// What stands before the name of a plain channel. Names are not escaped, for patterns' sake.

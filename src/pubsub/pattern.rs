@@ -42,13 +42,6 @@ impl<T: 'static> Pattern<T> {
         }
     }
 
-    /// Replaces JSON.
-    #[must_use]
-    pub fn codec(mut self, codec: impl Codec<T>) -> Self {
-        self.codec = Arc::new(codec);
-        self
-    }
-
     /// See [`Channel::buffer`](super::Channel::buffer).
     #[must_use]
     pub fn buffer(mut self, messages: usize) -> Self {
@@ -68,6 +61,11 @@ impl<T: 'static> Pattern<T> {
     pub fn max_message_size(mut self, bytes: usize) -> Self {
         self.hubs = self.hubs.with(|limits| limits.max_message_size = bytes);
         self
+    }
+
+    /// This pattern, or the error that its options would give.
+    pub fn validate(self) -> Result<Self> {
+        self.hubs.limits.check(&self.glob).map(|()| self)
     }
 
     /// See [`Channel::subscribe`](super::Channel::subscribe).

@@ -8,10 +8,9 @@ use redis::ToRedisArgs;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::hub::check_size;
 use super::watcher::Watcher;
 use crate::client::{KeyName, Keyspace, Redis, Script};
-use crate::codec::{self, Codec, Json};
+use crate::codec::{self, Codec, Json, check_size};
 use crate::error::{Error, ErrorKind, Result};
 
 static WATCHED: Script = Script::new(include_str!("watched.lua"));
@@ -47,13 +46,6 @@ impl<T: 'static> WatchedValue<T> {
         }
     }
 
-    /// Replaces JSON.
-    #[must_use]
-    pub fn codec(mut self, codec: impl Codec<T>) -> Self {
-        self.codec = Arc::new(codec);
-        self
-    }
-
     /// The largest encoded value to store. The default is 1 MiB.
     #[must_use]
     pub fn max_value_size(mut self, bytes: usize) -> Self {
@@ -67,6 +59,11 @@ impl<T: 'static> WatchedValue<T> {
     pub fn refresh_interval(mut self, interval: Duration) -> Self {
         self.refresh_interval = interval;
         self
+    }
+
+    /// This value, or the error that its options would give.
+    pub fn validate(self) -> Result<Self> {
+        self.check().map(|()| self)
     }
 
     /// Reads the value from Redis.

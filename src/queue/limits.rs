@@ -1,6 +1,7 @@
 //! The bounds that both kinds of queue put on what is added to them.
 
 use crate::client::{Batch, Batcher};
+use crate::codec::check_size;
 use crate::error::{Error, ErrorKind, Result};
 
 /// A larger job gains nothing from a batch, and would make the batch slow for the others.
@@ -29,14 +30,7 @@ impl Limits {
         if self.max_job_size == 0 {
             return Err(Error::config("max_job_size must be at least 1"));
         }
-        if job_size > self.max_job_size {
-            let limit = self.max_job_size;
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                format!("the job has {job_size} bytes, and max_job_size is {limit}"),
-            ));
-        }
-        Ok(())
+        check_size("the job", job_size, self.max_job_size)
     }
 }
 

@@ -70,13 +70,6 @@ impl<T: 'static> ListQueue<T> {
         }
     }
 
-    /// Stores jobs with `codec`.
-    #[must_use]
-    pub fn codec(mut self, codec: impl Codec<T>) -> Self {
-        self.codec = Arc::new(codec);
-        self
-    }
-
     /// Refuses jobs as [`Full`](crate::ErrorKind::Full) at this depth. The default is 1,000,000.
     #[must_use]
     pub fn max_backlog(mut self, jobs: u64) -> Self {
@@ -90,6 +83,11 @@ impl<T: 'static> ListQueue<T> {
     pub fn max_job_size(mut self, bytes: usize) -> Self {
         self.limits.max_job_size = bytes;
         self
+    }
+
+    /// This queue, or the error that its options would give.
+    pub fn validate(self) -> Result<Self> {
+        self.limits.check(0).map(|()| self)
     }
 
     /// Adds a job at the end.

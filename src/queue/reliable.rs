@@ -53,13 +53,6 @@ impl<T: 'static> Queue<T> {
         }
     }
 
-    /// Stores jobs with `codec`.
-    #[must_use]
-    pub fn codec(mut self, codec: impl Codec<T>) -> Self {
-        self.codec = Arc::new(codec);
-        self
-    }
-
     /// Refuses jobs with [`ErrorKind::Full`] at this [depth](Self::depth). The default is 1,000,000.
     #[must_use]
     pub fn max_backlog(mut self, jobs: u64) -> Self {
@@ -82,6 +75,11 @@ impl<T: 'static> Queue<T> {
     pub fn retention(mut self, retention: Duration) -> Self {
         self.retention = retention;
         self
+    }
+
+    /// This queue, or the error that its options would give.
+    pub fn validate(self) -> Result<Self> {
+        self.limits.check(0).map(|()| self)
     }
 
     /// Adds a job that is due at once.

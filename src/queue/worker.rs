@@ -129,6 +129,12 @@ impl<T> Worker<T> {
         self.options.shutdown_timeout = timeout;
         self
     }
+
+    /// This worker, or the error that its options would give.
+    pub fn validate(self) -> Result<Self> {
+        check_name("group", &self.group.name)?;
+        self.options.check().map(|()| self)
+    }
 }
 
 impl<T: Send + 'static> Worker<T> {
@@ -152,11 +158,10 @@ impl<T: Send + 'static> Worker<T> {
         S::Error: Into<BoxError>,
         S::Future: Send,
     {
-        let Group { queue, name, store } = self.group;
-        check_name("group", &name)?;
-        self.options.check()?;
-        let shutdown_timeout = self.options.shutdown_timeout;
-        let consumer = Consumer::new(store, name, self.options, queue.retention_millis());
+        let Self { group, options } = self.validate()?;
+        let Group { queue, name, store } = group;
+        let shutdown_timeout = options.shutdown_timeout;
+        let consumer = Consumer::new(store, name, options, queue.retention_millis());
         let runner = Arc::new(Runner::new(consumer, queue.codec, service));
 
         let countdown = async {

@@ -107,6 +107,8 @@ async fn other_rules_cannot_misread_a_board() {
         assert_eq!(kind(other.top(1).await), ErrorKind::Config);
     }
     assert_eq!(shown(board.top(1).await), "1 ada 100");
+    let too_fine = board.validate().unwrap().decimals(10);
+    assert_eq!(kind(too_fine.validate()), ErrorKind::Config);
 }
 
 #[tokio::test]

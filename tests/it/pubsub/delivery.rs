@@ -192,6 +192,7 @@ async fn wrong_options_and_sizes_are_refused() {
         (channel.clone().max_buffer_size(0), ErrorKind::Config),
         (channel.child(&"x".repeat(1024)), ErrorKind::TooLarge),
     ] {
+        assert_eq!(wrong.clone().validate().unwrap_err().kind(), kind);
         assert_eq!(wrong.subscribe().await.unwrap_err().kind(), kind);
         assert_eq!(wrong.publish(&1).await.unwrap_err().kind(), kind);
     }

@@ -142,6 +142,7 @@ async fn refused_writes_change_nothing() {
         ErrorKind::TooLarge
     );
     let restless = value.clone().refresh_interval(Duration::ZERO);
+    assert!(restless.clone().validate().is_err() && value.clone().validate().is_ok());
     assert_eq!(
         restless.watch().await.unwrap_err().kind(),
         ErrorKind::Config

@@ -80,6 +80,9 @@ async fn bad_jobs_and_options_are_refused_with_their_cause() {
         assert!(error.to_string().contains(cause), "{error}");
     }
     assert!(backend.keys().is_empty());
+    assert!(queue.clone().max_job_size(0).validate().is_err());
+    let list = ListQueue::<u32>::new(&backend.connect().await, "jobs");
+    assert!(list.validate().unwrap().max_backlog(0).validate().is_err());
 
     let unbounded = queue.clone().max_backlog(u64::MAX).retention(Duration::MAX);
     let job = job.deduplicate("key", Duration::MAX);

@@ -137,6 +137,7 @@ async fn a_wrong_option_is_named() {
         (worker().poll_interval(ms(0)), "poll_interval"),
     ];
     for (worker, option) in cases {
+        assert!(worker.clone().validate().is_err());
         let error = worker.run_fn(async |_| Ok(()), async {}).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Config);
         assert!(error.to_string().contains(option), "{error}");
