@@ -52,10 +52,12 @@ local function apply(step, member, data, board)
     if not board.element then return false end
     if step == 'data' then
       redis.call('HSET', board.members, 'd:' .. member, data)
+    elseif redis.call('ZCARD', board.ranks) == 1 then
+      -- Counted first: while its slot moves, Redis refuses to look at a key that was just emptied.
+      redis.call('UNLINK', board.ranks, board.members)
     else
       redis.call('HDEL', board.members, 'm:' .. member, 'd:' .. member)
       redis.call('ZREM', board.ranks, board.element)
-      if redis.call('EXISTS', board.ranks) == 0 then redis.call('UNLINK', board.members) end
     end
     return true
   end

@@ -133,3 +133,17 @@ async fn wrong_periods_are_refused() {
     }
     daily.ttl(Duration::MAX).add("ada", 1).await.unwrap();
 }
+
+#[tokio::test]
+async fn the_last_member_leaves_all_fed_boards_while_their_slot_moves() {
+    let cluster = crate::support::TestCluster::start();
+    let backend = cluster.backend().patient();
+    let all_time = Leaderboard::new(&backend.connect().await, "game");
+    let all_time = all_time.at(std::time::SystemTime::now());
+    let both = all_time.clone().also_feeds(&all_time.period(Period::Daily));
+    both.set("ada", 1).await.unwrap();
+
+    cluster.begin_migration(cluster.slot_of(&backend.keys()[0]));
+    assert!(both.remove("ada").await.unwrap());
+    assert_eq!(backend.keys(), [""; 0]);
+}
