@@ -40,7 +40,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Channel<T> {
 }
 
 impl<T: 'static> Channel<T> {
-    /// A channel of a type that serde does not know.
+    /// A channel encoded by `codec` instead of JSON.
     pub fn with_codec(redis: &Redis, name: &str, codec: impl Codec<T>) -> Self {
         let name: Arc<str> = name.into();
         Self {

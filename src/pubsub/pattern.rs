@@ -32,7 +32,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Pattern<T> {
 }
 
 impl<T: 'static> Pattern<T> {
-    /// A pattern over channels of a type that serde does not know.
+    /// A pattern over channels encoded by `codec` instead of JSON.
     pub fn with_codec(redis: &Redis, glob: &str, codec: impl Codec<T>) -> Self {
         Self {
             redis: redis.clone(),

@@ -34,7 +34,7 @@ impl<T: Serialize + DeserializeOwned + 'static> WatchedValue<T> {
 }
 
 impl<T: 'static> WatchedValue<T> {
-    /// A value of a type that serde does not know.
+    /// A value encoded by `codec` instead of JSON.
     pub fn with_codec(redis: &Redis, name: &str, codec: impl Codec<T>) -> Self {
         Self {
             redis: redis.clone(),
