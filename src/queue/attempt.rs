@@ -72,7 +72,7 @@ where
         // In a task of its own, a panic in the codec, a layer or the handler ends this job alone.
         let handler = tokio::spawn(Arc::clone(&self).handle(entry, slot).instrument(span));
         let heartbeat = keep_alive(leased_at, consumer.options.lease, || async {
-            let outcome = self.report(&place, &Verdict::Running).await?;
+            let outcome = self.report(&place, &Verdict::Running(id.clone())).await?;
             Ok(outcome == Outcome::Running)
         });
         let verdict = tokio::select! {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use redis::{ToRedisArgs, Value};
 
 use super::entry::{self, Entry, Place};
+use super::job_id::JobId;
 use super::store::{Store, script};
 use super::worker::WorkerOptions;
 use crate::client::{Batch, Dedicated, Script, millis};
@@ -29,7 +30,7 @@ pub(super) struct Consumer {
 /// What a worker has to say of a job that it holds.
 #[derive(Clone, Debug)]
 pub(super) enum Verdict {
-    Running,
+    Running(JobId),
     Done,
     Failed(String),
     Hopeless(String),
@@ -74,6 +75,7 @@ pub(super) struct Tended {
     pub(super) retries: Vec<Entry>,
     pub(super) more_due_in: Option<Duration>,
     pub(super) has_more_to_sweep: bool,
+    pub(super) groups: Vec<Vec<u8>>,
 }
 
 impl Consumer {
@@ -111,12 +113,19 @@ impl Consumer {
         entry::from_read(call.run_on(connection, wait).await?)
     }
 
-    /// Creates the group if need be, moves what is due, and takes up to `room` retries.
-    pub(super) async fn tend(&self, room: usize, sweeps: bool) -> Result<Tended> {
+    /// Moves what is due, and takes up to `room` retries. If the group is missing, it is created
+    /// along with `groups`.
+    pub(super) async fn tend(
+        &self,
+        room: usize,
+        sweeps: bool,
+        groups: &[Vec<u8>],
+    ) -> Result<Tended> {
         let Store { redis, name, keys } = &self.store;
         let call = redis.script(&TEND, keys.iter()).arg(self.arguments());
-        let reply: (i64, bool, u64, u64, u64, Value) = call.arg((room, sweeps)).run().await?;
-        let (wait, has_more_to_sweep, depth, reclaimed, buried, retries) = reply;
+        let call = call.arg((room, sweeps)).arg(groups);
+        let reply: (i64, bool, u64, u64, u64, Value, _) = call.run().await?;
+        let (wait, has_more_to_sweep, depth, reclaimed, buried, retries, groups) = reply;
 
         telemetry::gauge("redis_layers_queue_depth", name, depth as f64);
         if reclaimed > 0 {
@@ -135,6 +144,7 @@ impl Consumer {
             retries: entry::from_list(retries, true)?,
             more_due_in: u64::try_from(wait).ok().map(Duration::from_millis),
             has_more_to_sweep,
+            groups,
         })
     }
 
@@ -168,7 +178,7 @@ impl Batch for Consumer {
         for (place, verdict) in &reports {
             call = call.arg((place.is_retry, &place.entry_id));
             call = call.arg(match verdict {
-                Verdict::Running => ("running", ""),
+                Verdict::Running(id) => ("running", id.as_str()),
                 Verdict::Done => ("done", ""),
                 Verdict::Failed(reason) => ("failed", reason.as_str()),
                 Verdict::Hopeless(reason) => ("hopeless", reason.as_str()),

@@ -22,6 +22,8 @@ pub(super) struct Intake<'a> {
     next_sweep: Instant,
     /// Reading and tending take turns, so that neither new jobs nor retries starve.
     has_just_tended: bool,
+    /// The queue's groups when last seen, to restore if Redis loses its data.
+    groups: Vec<Vec<u8>>,
     log: LogThrottle,
 }
 
@@ -33,6 +35,7 @@ impl<'a> Intake<'a> {
             next_tending: Instant::now(),
             next_sweep: Instant::now(),
             has_just_tended: false,
+            groups: Vec::new(),
             log: LogThrottle::default(),
         }
     }
@@ -68,7 +71,8 @@ impl<'a> Intake<'a> {
         let sweeps = self.next_sweep <= start;
         // After a failure, reading goes on at full speed until the next turn.
         self.next_tending = start + options.poll_interval.min(MAX_BLOCK);
-        let tended = self.consumer.tend(room, sweeps).await?;
+        let tended = self.consumer.tend(room, sweeps, &self.groups).await?;
+        self.groups = tended.groups;
 
         if sweeps && !tended.has_more_to_sweep {
             self.next_sweep = start + (options.lease / 3).min(MAX_SWEEP_INTERVAL);

@@ -54,7 +54,7 @@ impl<T: Serialize + DeserializeOwned + 'static> ListQueue<T> {
 }
 
 impl<T: 'static> ListQueue<T> {
-    /// The list queue called `name`, for jobs that need not implement serde's traits.
+    /// The list queue called `name`, with jobs stored by `codec`.
     pub fn with_codec(redis: &Redis, name: &str, codec: impl Codec<T>) -> Self {
         let list = List {
             redis: redis.clone(),

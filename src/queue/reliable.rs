@@ -43,7 +43,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Queue<T> {
 }
 
 impl<T: 'static> Queue<T> {
-    /// The queue called `name`, for jobs that need not implement serde's traits.
+    /// The queue called `name`, with jobs stored by `codec`.
     pub fn with_codec(redis: &Redis, name: &str, codec: impl Codec<T>) -> Self {
         Self {
             batcher: Arc::new(Batcher::new(Store::new(redis, name))),

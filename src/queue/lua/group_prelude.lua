@@ -23,7 +23,7 @@ end
 
 -- Producers need this figure for the bound on backlog, and cannot name every group's keys.
 local function count_retries()
-  local count = redis.call('ZCARD', backoff.order) + redis.call('XLEN', retry_stream)
+  local count = read_or(0, 'ZCARD', backoff.order) + redis.call('XLEN', retry_stream)
   if count > 0 then
     redis.call('HSET', retrying, group_name, count)
   else

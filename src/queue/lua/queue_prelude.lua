@@ -19,6 +19,17 @@ local function by_name(pairs_in_a_row)
   return fields
 end
 
+-- Reads a key that this script may have emptied. While its slot moves, Redis refuses to look at a
+-- missing key, and that must not end a script which has written.
+local function read_or(if_gone, ...)
+  local reply = redis.pcall(...)
+  if type(reply) ~= 'table' or not reply.err then
+    return reply
+  end
+  -- Any other error is raised as Redis words it.
+  return string.find(reply.err, 'non local key', 1, true) and if_gone or redis.call(...)
+end
+
 local function position(id)
   local millis, serial = string.match(id, '^(%d+)%-(%d+)$')
   return { millis = tonumber(millis), serial = tonumber(serial) }
@@ -63,15 +74,16 @@ local function lag_of(group, tail)
   return math.max(0, math.min(tail.serial - group.delivered.serial, tail.length - group.pending))
 end
 
--- The jobs that the slowest group has yet to finish, delayed ones included.
+-- The jobs that the slowest group has yet to finish, delayed ones included; and the groups.
 local function depth(tail)
-  local groups = groups_of(stream)
+  local groups, names = groups_of(stream), {}
   local deepest = #groups == 0 and tail.length or 0
   for _, group in ipairs(groups) do
-    local retries = tonumber(redis.call('HGET', retrying, group.name)) or 0
+    local retries = tonumber(read_or(0, 'HGET', retrying, group.name)) or 0
     deepest = math.max(deepest, lag_of(group, tail) + group.pending + retries)
+    names[#names + 1] = group.name
   end
-  return deepest + redis.call('ZCARD', delayed.order)
+  return deepest + redis.call('ZCARD', delayed.order), names
 end
 
 -- Removes the entries, older than `retention`, that come before all that any group still needs.

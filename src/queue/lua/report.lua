@@ -1,7 +1,7 @@
 -- Records what became of jobs, for those that are still this worker's.
 -- KEYS: those of the preludes
 -- ARGV: from 8 on, for each job: '1' if it is in the group's own stream; its entry; 'running',
---       'done', 'failed', 'hopeless' or 'released'; the reason for a failure
+--       'done', 'failed', 'hopeless' or 'released'; the reason for a failure, or a running job's ID
 -- Reply: for each job 'running', 'done', 'retried', 'dead', 'released', 'lost', or 'broken' if its
 --        keys hold something else
 
@@ -9,9 +9,27 @@ local function is_held(key, id)
   -- An error, which has no rows, means that the group is gone.
   local rows = redis.pcall('XPENDING', key, group_name, id, id, 1, consumer)
   if rows.err and not string.find(rows.err, 'NOGROUP', 1, true) then
-    error(rows)
+    -- Raises it as Redis words it, which `error` does not on Redis 6.2.
+    redis.call('XPENDING', key, group_name)
   end
   return #rows > 0
+end
+
+local MAX_SEARCHED_RETRIES = 64
+local running_retries
+
+-- Whether Redis has no trace of a job, as after a restart. Its handler then has the only copy.
+local function has_vanished(key, id, job_id)
+  if job_at(key, id) or redis.call('XLEN', retry_stream) > MAX_SEARCHED_RETRIES then
+    return false
+  end
+  if not running_retries then
+    running_retries = {}
+    for _, entry in ipairs(redis.call('XRANGE', retry_stream, '-', '+')) do
+      running_retries[by_name(entry[2]).id or entry[1]] = true
+    end
+  end
+  return not (running_retries[job_id] or shelved_job(backoff, job_id) or shelved_job(dead, job_id))
 end
 
 local has_moved = false
@@ -42,6 +60,9 @@ for i = 8, #ARGV, 4 do
     if is_recorded and outcome ~= 'running' then
       table.insert(finished[key], id)
     end
+  elseif ARGV[i + 2] == 'running' then
+    local is_known, is_gone = pcall(has_vanished, key, id, ARGV[i + 3])
+    outcome = is_known and is_gone and 'running' or 'lost'
   end
   replies[#replies + 1] = outcome
 end

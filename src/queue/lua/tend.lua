@@ -1,8 +1,10 @@
 -- Does what time has made due: takes jobs from dead workers, starts retries, moves delayed jobs.
 -- KEYS: those of the preludes
--- ARGV: 8 how many jobs the worker has room for; 9 '1' to look for dead workers and trim
+-- ARGV: 8 how many jobs the worker has room for; 9 '1' to look for dead workers and trim;
+--       from 10 on, the groups that the worker last saw
 -- Reply: ms until more is due or -1; 1 if dead workers hold more jobs; the queue's depth;
---        the jobs taken from dead workers; how many of those are now dead letters; the retries to run
+--        the jobs taken from dead workers; how many of those are now dead letters; the retries to run;
+--        the groups
 
 local LOST = 'its worker stopped, or lost contact with Redis'
 
@@ -48,7 +50,13 @@ local function sweep(key)
   end
 end
 
-ensure_group(stream)
+if not group_in(stream) then
+  -- Redis has lost its data. Alone, this group would finish and delete jobs that others never saw.
+  for i = 10, #ARGV do
+    redis.pcall('XGROUP', 'CREATE', stream, ARGV[i], '0', 'MKSTREAM')
+  end
+  ensure_group(stream)
+end
 ensure_group(retry_stream)
 if ARGV[9] == '1' then
   sweep(stream)
@@ -66,14 +74,14 @@ end
 count_retries()
 
 local tail = read_tail()
-local backlog = depth(tail)
+local backlog, groups = depth(tail)
 move_from(delayed, now, MAX_MOVES, function(job)
   append(tail, 'job', job.body, 'id', job.id)
 end)
 
 local wait = math.huge
 for _, shelf in ipairs({ delayed, backoff }) do
-  local due = tonumber(redis.call('ZRANGE', shelf.order, 0, 0, 'WITHSCORES')[2]) or math.huge
+  local due = tonumber(read_or({}, 'ZRANGE', shelf.order, 0, 0, 'WITHSCORES')[2]) or math.huge
   wait = math.min(wait, math.max(0, due - now))
 end
-return { wait < math.huge and wait or -1, may_reclaim() and 0 or 1, backlog, reclaimed, buried, retries }
+return { wait < math.huge and wait or -1, may_reclaim() and 0 or 1, backlog, reclaimed, buried, retries, groups }

@@ -85,7 +85,7 @@ async fn ten_thousand_jobs_complete_while_workers_are_killed_at_random() {
     }
     let backend = Backend::shared();
     let queue = queue_on(&backend).await;
-    enqueue_all(&queue, 0..JOBS).await;
+    enqueue_at_once(&queue, JOBS).await;
     let (group, done) = (queue.group(GROUP), format!("{}:done", backend.prefix()));
     let spawn = || Child::spawn(TEST, &backend, &done);
     let mut children = [spawn(), spawn(), spawn()];

@@ -15,7 +15,7 @@ use super::*;
 async fn concurrent_enqueues_and_acknowledgements_share_calls() {
     let backend = Backend::private().patient();
     let queue = queue_on(&backend).await;
-    let ids = enqueue_all(&queue, 0..1000).await;
+    let ids = enqueue_at_once(&queue, 1000).await;
     assert_eq!(ids.iter().collect::<HashSet<_>>().len(), 1000);
     assert!(backend.calls("evalsha") < 20);
 

@@ -33,10 +33,7 @@ async fn retries_and_requeues_stay_in_their_group() {
 #[tokio::test]
 async fn a_group_replays_from_an_id() {
     let queue = queue_on(&Backend::shared()).await.retention(HOUR);
-    let mut ids = Vec::new();
-    for value in 0..5 {
-        ids.extend(enqueue_all(&queue, [value]).await);
-    }
+    let ids = enqueue_all(&queue, 0..5).await;
     let group = queue.group(GROUP);
     group.replay_from(&ids[3]).await.unwrap();
     let mut worker = Driven::start(eager(&queue, GROUP).concurrency(1));

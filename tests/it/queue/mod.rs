@@ -2,12 +2,14 @@
 
 mod backlog;
 mod crashes;
+mod data_loss;
 mod dead_letters;
 mod delays;
 mod enqueueing;
 mod groups;
 mod layers;
 mod list;
+mod migration;
 mod outages;
 mod running;
 mod shutdown;
@@ -59,10 +61,22 @@ fn take_and_die(backend: &Backend, count: u32) {
     backend.run((reader, "STREAMS", stream_key(backend), ">"));
 }
 
+/// In order, which concurrent enqueues do not promise.
 async fn enqueue_all(queue: &Queue<u32>, values: impl IntoIterator<Item = u32>) -> Vec<JobId> {
-    let enqueues = values.into_iter().map(|value| queue.enqueue(&value));
-    let enqueued = try_join_all(enqueues).await.unwrap();
-    enqueued.iter().map(|job| job.id().clone()).collect()
+    let mut ids = Vec::new();
+    for value in values {
+        ids.push(queue.enqueue(&value).await.unwrap().id().clone());
+    }
+    ids
+}
+
+async fn enqueue_at_once(queue: &Queue<u32>, count: u32) -> Vec<JobId> {
+    let enqueued = try_join_all((0..count).map(|value| queue.enqueue(&value))).await;
+    enqueued
+        .unwrap()
+        .iter()
+        .map(|job| job.id().clone())
+        .collect()
 }
 
 /// A worker that retries without much of a pause.

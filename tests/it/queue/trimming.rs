@@ -6,7 +6,7 @@ use super::*;
 async fn q4_acknowledged_entries_go_even_behind_one_that_runs() {
     let backend = Backend::shared();
     let queue = queue_on(&backend).await;
-    enqueue_all(&queue, 0..300).await;
+    enqueue_at_once(&queue, 300).await;
     let mut worker = Driven::start(eager(&queue, GROUP));
     let first = worker.next().await;
     worker.finish(299).await;
