@@ -1,7 +1,7 @@
 -- Claims a key for one run, or says what became of the run that has it.
 -- The record is a hash: v the format, f the payload's digest, o the owner and l the end of its
 -- lease in Unix milliseconds while it runs, then s how it ended and r the response.
--- A record with c and no f only says that the owner c gave up before its claim arrived.
+-- c lists owners, each between spaces, who gave up before their claim arrived. Without f, the key is free.
 -- KEYS: the record
 -- ARGV: the owner, the payload's digest, the lease and the time to live in milliseconds,
 --   1 if a run whose lease is over may be repeated
@@ -21,7 +21,8 @@ end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-if held[5] == ARGV[1] or (held[3] and tonumber(held[3]) > now) then
+local has_given_up = held[5] and string.find(held[5], ' ' .. ARGV[1] .. ' ', 1, true)
+if has_given_up or (held[3] and tonumber(held[3]) > now) then
   return { 'running', false }
 end
 if held[3] and ARGV[5] ~= '1' then

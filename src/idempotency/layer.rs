@@ -164,6 +164,12 @@ impl IdempotencyLayer {
 
     layer_options!();
 
+    /// This layer, or the error that its options would give every request.
+    pub fn validate(self) -> Result<Self> {
+        self.config.checked_header()?;
+        Ok(self)
+    }
+
     fn config_mut(&mut self) -> &mut Config {
         Arc::make_mut(&mut self.config)
     }

@@ -18,7 +18,7 @@ use super::layer::Config;
 use super::store::{Attempt, Claim, Ending};
 use crate::client::{keep_alive, refusal_code};
 use crate::error::{BoxError, Result};
-use crate::middleware::stored_response::StoredResponse;
+use crate::middleware::stored_response::{StoredResponse, is_per_request};
 use crate::middleware::{Protocol, Rejection, RejectionKind, RequestBody, ResponseBody};
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -165,9 +165,9 @@ where
     };
     let trailers = body.collect().await.ok()?.trailers().cloned();
 
-    let mut stored = StoredResponse::new(parts.status, &without_secrets(&parts.headers));
+    let mut stored = StoredResponse::new(parts.status, &replayable(&parts.headers));
     stored.body = content.clone();
-    stored.trailers = trailers.as_ref().map(without_secrets);
+    stored.trailers = trailers.as_ref().map(replayable);
     let mut encoded = Vec::new();
     stored.encode(&mut encoded);
     let response = Response::from_parts(parts, ResponseBody::full(content, trailers));
@@ -192,8 +192,8 @@ fn is_stream(response: &Parts) -> bool {
 }
 
 /// A session token in a header is marked as sensitive.
-fn without_secrets(fields: &HeaderMap) -> HeaderMap {
-    let kept = fields.iter();
+fn replayable(fields: &HeaderMap) -> HeaderMap {
+    let kept = fields.iter().filter(|(name, _)| !is_per_request(name));
     let kept = kept.filter(|(name, value)| *name != SET_COOKIE && !value.is_sensitive());
     kept.map(|(name, value)| (name.clone(), value.clone()))
         .collect()

@@ -32,6 +32,25 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
+const PER_REQUEST: [&str; 8] = [
+    "age",
+    "idempotent-replayed",
+    "request-id",
+    "server-timing",
+    "traceparent",
+    "traceresponse",
+    "x-correlation-id",
+    "x-request-id",
+];
+const PER_REQUEST_PREFIXES: [&str; 2] = ["ratelimit", "x-ratelimit"];
+
+/// Whether the field tells of one request, so that a later one must not take it for its own.
+pub(crate) fn is_per_request(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    let starts_with = |start: &&str| name.starts_with(start);
+    PER_REQUEST.contains(&name) || PER_REQUEST_PREFIXES.iter().any(starts_with)
+}
+
 /// A response that can be sent again.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct StoredResponse {

@@ -164,3 +164,15 @@ async fn an_event_stream_is_not_held_back() {
         (500, 1)
     );
 }
+
+#[tokio::test]
+async fn fields_about_the_first_request_are_not_replayed() {
+    const STALE: [&str; 3] = ["ratelimit", "x-ratelimit-remaining", "x-request-id"];
+    let orders = Orders::answering(|_, _| (STALE.map(|name| (name, "1")), [("location", "/7")]));
+    let (_backend, a, b) = orders.replicas(|layer| layer).await;
+    let (first, repeat) = (order(&a, "k").await, order(&b, "k").await);
+    for name in STALE {
+        assert!(first.header(name).is_some() && repeat.header(name).is_none());
+    }
+    assert_eq!(repeat.header("location").unwrap(), "/7");
+}

@@ -3,7 +3,7 @@
 use redis_layers::OnFailure;
 
 use super::rig::*;
-use crate::support::{Admin, Backend, FaultProxy, Link};
+use crate::support::{Admin, Backend, FaultProxy, Link, TestCluster};
 
 #[tokio::test]
 async fn without_redis_nothing_runs_unless_that_is_allowed() {
@@ -70,4 +70,39 @@ async fn a_full_redis_refuses_new_keys_but_keeps_the_response_of_a_run() {
     orders.hold(false);
     call.await.unwrap();
     assert_eq!(order(&site, "k").await.text(), "1");
+}
+
+#[tokio::test]
+async fn a_response_is_stored_at_once_in_a_slot_that_is_moving() {
+    let (cluster, orders) = (TestCluster::start(), Orders::new());
+    let backend = cluster.backend();
+    let site = orders.serve(&backend, |layer| layer).await;
+    orders.hold(true);
+    let call = tokio::spawn(order(&site, "k"));
+    orders.until_runs(1).await;
+    let key = backend.keys().remove(0);
+    let [source, _] = cluster.begin_migration(cluster.slot_of(&key));
+    orders.hold(false);
+    call.await.unwrap();
+    assert_eq!(source.query::<String>(("HGET", &key, "s")), "answered");
+    assert_eq!(order(&site, "k").await.text(), "1");
+}
+
+#[tokio::test]
+async fn every_claim_that_was_given_up_is_remembered() {
+    let (backend, orders) = (Backend::private().patient(), Orders::new());
+    let proxy = FaultProxy::to(&backend).await;
+    let site = orders.serve(proxy.backend(), |layer| layer).await;
+    proxy.set(Link::Cut);
+    for _ in 0..2 {
+        assert_eq!(order(&site, "k").await.status, 503);
+    }
+    proxy.set(Link::Healthy);
+    crate::support::eventually("both are noted", async || {
+        let owners = |key| backend.query::<String>(("HGET", key, "c"));
+        let noted = backend.keys().pop().map(owners);
+        noted.is_some_and(|owners| owners.split_whitespace().count() == 2)
+    })
+    .await;
+    assert_eq!(settled(&site, "k").await.text(), "1");
 }

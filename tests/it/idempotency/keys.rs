@@ -5,6 +5,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use http::StatusCode;
 use redis_layers::idempotency::IdempotencyKey;
+use redis_layers::idempotency::IdempotencyLayer;
+use redis_layers::{ErrorKind, Key};
 
 use super::rig::*;
 use crate::support::{Admin, eventually};
@@ -175,11 +177,16 @@ async fn extreme_options_work_and_wrong_ones_give_500() {
         })
         .await;
     assert_eq!(order(&a, "k").await.text(), order(&b, "k").await.text());
-    for site in [
-        orders.serve(&backend, |l| l.ttl(Duration::ZERO)).await,
-        orders.serve(&backend, |l| l.lease(Duration::ZERO)).await,
-        orders.serve(&backend, |l| l.header("two words")).await,
+    let right = IdempotencyLayer::new(&backend.connect().await, "orders", Key::global());
+    let right = right.validate().unwrap();
+    for wrong in [
+        right.clone().ttl(Duration::ZERO),
+        right.clone().lease(Duration::ZERO),
+        right.header("two words"),
     ] {
+        let mistake = wrong.clone().validate().unwrap_err();
+        assert_eq!(mistake.kind(), ErrorKind::Config);
+        let site = orders.serve(&backend, |_| wrong.clone()).await;
         assert_eq!(order(&site, "other").await.status, 500);
     }
     assert_eq!(orders.runs(), 1);
