@@ -11,8 +11,13 @@ if not held[1] or held[1] == format or (ARGV[2] ~= '' and held[2] ~= ARGV[2]) th
   return { 0, false, false }
 end
 local time = redis.call('TIME')
--- With DEL as its first write, the script also runs when Redis is out of memory.
-redis.call('DEL', key)
-redis.call('HSET', key, 's', format, 'r', string.format('%d', time[1] * 1000000 + time[2]))
+-- With PEXPIRE as its first write, the script also runs when Redis is out of memory.
+-- The key is never deleted: in a slot that is moving, it could not be written again.
 redis.call('PEXPIRE', key, ARGV[3])
+for _, name in ipairs(redis.call('HKEYS', key)) do
+  if name ~= 's' then
+    redis.call('HDEL', key, name)
+  end
+end
+redis.call('HSET', key, 's', format, 'r', string.format('%d', time[1] * 1000000 + time[2]))
 return { 1, held[2], held[3] }

@@ -11,10 +11,12 @@ pub(super) struct Fields {
     size: usize,
     changed: BTreeSet<String>,
     is_cleared: bool,
+    /// Why a field's latest write was refused.
+    refused: BTreeMap<String, Error>,
 }
 
 /// What is to be written.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Changes {
     /// Every stored field goes first, also those that this request never saw.
     pub(super) clear: bool,
@@ -74,12 +76,27 @@ impl Fields {
 
     pub(super) fn remove(&mut self, name: &str) {
         self.observe(name, None);
+        self.refused.remove(name);
         self.changed.insert(name.to_owned());
     }
 
     pub(super) fn clear(&mut self) {
         *self = Self::default();
         self.is_cleared = true;
+    }
+
+    /// Notes how a write of the field ended, and passes that on.
+    pub(super) fn note<T>(&mut self, name: &str, written: Result<T>) -> Result<T> {
+        match &written {
+            Ok(_) => self.refused.remove(name),
+            Err(error) => self.refused.insert(name.to_owned(), error.clone()),
+        };
+        written
+    }
+
+    /// A refused write that no later one has made up for.
+    pub(super) fn refusal(&self) -> Option<&Error> {
+        self.refused.values().next()
     }
 
     pub(super) fn take_changes(&mut self) -> Changes {

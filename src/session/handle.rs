@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::sign_in::SignIn;
+use super::state::State;
 use super::store::{Taken, overflow};
 use super::transport::Notice;
 use super::visit::{Caller, Visit};
@@ -21,7 +22,9 @@ const MAX_TAKE_ATTEMPTS: usize = 16;
 /// answered, unless it answered with a server error or with a [`Rejection`](crate::Rejection).
 /// [`increment`](Self::increment), [`take`](Self::take) and [`destroy`](Self::destroy) act at once.
 ///
-/// If Redis fails or a change cannot be saved, the layer replaces the handler's response.
+/// If Redis fails or a change cannot be saved, the layer replaces the handler's response. After a
+/// value was refused, a handler may answer with its own client error, or succeed once it has set or
+/// removed that field.
 /// Clones belong to the same request.
 #[derive(Clone)]
 pub struct Session(pub(super) Arc<Visit>);
@@ -57,7 +60,8 @@ impl Session {
         });
         async move {
             let mut state = self.0.write().await?;
-            state.fields.set(name, json?, self.0.config.max_size)
+            let set = json.and_then(|json| state.fields.set(name, json, self.0.config.max_size));
+            state.fields.note(name, set)
         }
     }
 
@@ -78,8 +82,14 @@ impl Session {
     ///
     /// If this request has already changed the field, the sum is part of that change.
     pub async fn increment(&self, name: &str, amount: i64) -> Result<i64> {
-        let config = &self.0.config;
         let mut state = self.0.write().await?;
+        let unfinished = self.0.begin();
+        let sum = unfinished.finish(self.add(&mut state, name, amount).await);
+        state.fields.note(name, sum)
+    }
+
+    async fn add(&self, state: &mut State, name: &str, amount: i64) -> Result<i64> {
+        let config = &self.0.config;
         let shared = state.stored.as_ref();
         let Some(stored) = shared.filter(|_| !state.fields.is_changed(name)) else {
             let json = state.fields.get(name);
@@ -145,9 +155,9 @@ impl Session {
     pub fn sign_in(&self, user: impl Into<SignIn>) -> impl Future<Output = Result<()>> + Send {
         let details = user.into();
         async move {
-            details.check()?;
             let mut state = self.0.write().await?;
-            self.0.watch(state.sign_in(&self.0.config, details).await)
+            let unfinished = self.0.begin();
+            unfinished.require(state.sign_in(&self.0.config, details).await)
         }
     }
 
@@ -167,9 +177,11 @@ impl Session {
     ///
     /// A write after this starts a new, anonymous session.
     pub async fn destroy(&self) -> Result<()> {
-        let mut state = self.0.read().await?;
-        let destroyed = state.destroy(&self.0.config, self.0.has_id()).await;
-        self.0.watch(destroyed)
+        let unfinished = self.0.begin();
+        unfinished.require(match self.0.read().await {
+            Ok(mut state) => state.destroy(&self.0.config, self.0.has_id()).await,
+            Err(error) => Err(error),
+        })
     }
 
     /// Saves, then ends the signed-in user's other sessions, and gives their number.
@@ -179,9 +191,8 @@ impl Session {
         let Some((user, stored)) = state.user().zip(state.stored.as_ref()) else {
             return Ok(0);
         };
-        let sessions = &self.0.config.sessions;
-        let revoked = sessions.revoke_others(user, &stored.public_id).await;
-        self.0.watch(revoked)
+        let (sessions, unfinished) = (&self.0.config.sessions, self.0.begin());
+        unfinished.require(sessions.revoke_others(user, &stored.public_id).await)
     }
 
     /// Writes the changes so far now, whatever the response will be.

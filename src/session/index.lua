@@ -2,7 +2,7 @@
 -- The score is the Unix millisecond after which the member is of no use.
 -- KEYS: the index
 -- ARGV: 'begin', unique text, lifetime in milliseconds
---     | 'confirm', grant, lifetime in milliseconds, member
+--     | 'confirm', grant, lifetime in milliseconds, member (may be repeated)
 --     | 'cancel' (all sign-ins under way)
 -- Reply: to 'begin' the grant, which sorts by time; to 'confirm' 1, or 0 if it was cancelled;
 --   to 'cancel' the members from before
@@ -19,16 +19,19 @@ end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local member, reply
+local score, reply = string.format('%d', now + ARGV[3]), 1
 if action == 'begin' then
   reply = string.format('%d%06d%s', time[1], time[2], ARGV[2])
-  member = '?' .. reply
-elseif redis.call('ZREM', key, '?' .. ARGV[2]) == 1 then
-  member, reply = ARGV[4], 1
+  redis.call('ZADD', key, score, '?' .. reply)
+elseif redis.call('ZSCORE', key, '?' .. ARGV[2]) then
+  -- With ZREM as its first write, the script also runs when Redis is out of memory.
+  redis.call('ZREM', key, ARGV[4])
+  -- The set is never emptied: in a slot that is moving, it could not be written again.
+  redis.call('ZADD', key, score, ARGV[4])
+  redis.call('ZREM', key, '?' .. ARGV[2])
 else
-  return 0
+  return redis.call('ZSCORE', key, ARGV[4]) and 1 or 0
 end
-redis.call('ZADD', key, string.format('%d', now + ARGV[3]), member)
 redis.call('ZREMRANGEBYSCORE', key, '-inf', string.format('%d', now))
 local latest = redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]
 redis.call('PEXPIREAT', key, string.format('%d', latest))

@@ -155,6 +155,12 @@ impl SessionLayer {
 
     layer_options!();
 
+    /// This layer, or the error that its options would give every request.
+    pub fn validate(self) -> Result<Self> {
+        self.config.check()?;
+        Ok(self)
+    }
+
     /// Lists and revokes this layer's sessions by user.
     pub fn sessions(&self) -> Sessions {
         self.config.sessions.clone()

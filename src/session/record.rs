@@ -94,6 +94,10 @@ impl Record {
         remaining.min(idle_timeout).saturating_sub(self.ttl)
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.verifier == FORMAT
+    }
+
     pub(super) fn replaced_since(&self) -> Duration {
         self.read_at.saturating_sub(self.replaced_at)
     }

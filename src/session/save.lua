@@ -5,20 +5,25 @@
 --   The plan is '' or a JSON object with any of:
 --     clear       remove all fields first
 --     idle        renew for this many milliseconds, up to the deadline
---     verifier    that of the new ID
+--     verifier    that of the new ID; a rotation that has run already changes nothing
+--     before      the Unix microsecond from which the caller may have stopped waiting
 --     lifetime    start again, with a deadline this many milliseconds away
 --     remembered  with lifetime: the idle timeout does not apply
 --     user, grant, label  the sign-in
 -- Reply: for each key -1 if the session is gone or has another ID, -2 if it would be too large,
---   else its new time to live in milliseconds, or 0 if that is unchanged
-local LOST, TOO_LARGE, NO_PLAN = -1, -2, {}
+--   -3 if it is too late, else its new time to live in milliseconds, or 0 if that is unchanged
+local LOST, TOO_LARGE, TOO_LATE, NO_PLAN = -1, -2, -3, {}
+
+local function micros()
+  local time = redis.call('TIME')
+  return time[1] * 1000000 + time[2]
+end
 
 local function follow(plan, key, verifier)
   if not plan.idle then
     return 0
   end
-  local time = redis.call('TIME')
-  local now = time[1] * 1000000 + time[2]
+  local now = micros()
   if plan.verifier then
     redis.call('HSET', key, 's', plan.verifier)
     if verifier ~= '' then
@@ -52,7 +57,11 @@ local function save(key, verifier, limit, plan, first_set, first_removed, last)
       redis.call('HMGET', key, 's', 'n')
     end
     if held[1] ~= verifier then
-      return LOST
+      local has_run = plan.verifier and held[1] == plan.verifier
+      return has_run and math.max(1, redis.call('PTTL', key)) or LOST
+    end
+    if plan.before and micros() >= plan.before then
+      return TOO_LATE
     end
     before = tonumber(held[2]) or 0
   end

@@ -12,7 +12,7 @@ use super::handle::Session;
 use super::layer::SessionLayer;
 use super::state::count;
 use super::transport::Notice;
-use super::visit::{Outcome, Visit};
+use super::visit::{Outcome, Verdict, Visit};
 use crate::error::{Error, ErrorKind};
 use crate::middleware::{
     Privacy, Protocol, Rejection, RejectionKind, ResponseBody, ResponseFuture, layer_service,
@@ -90,21 +90,27 @@ where
             if !is_outermost {
                 return Ok(response);
             }
-            let outcome = visit.finish(!reports_failure(&response)).await;
+            let outcome = visit.finish(verdict(&response)).await;
             Ok(conclude(&visit, &protocol, outcome, response))
         })
     }
 }
 
-/// Whether the handler gave up midway, so that its changes may be half of what it meant.
-fn reports_failure<B>(response: &Response<B>) -> bool {
+fn verdict<B>(response: &Response<B>) -> Verdict {
     // UNKNOWN, DEADLINE_EXCEEDED, UNIMPLEMENTED, INTERNAL, UNAVAILABLE and DATA_LOSS map to 5xx.
     // OUT_OF_RANGE is what a session over its size limit becomes.
     const GRPC_FAILURES: [&str; 7] = ["2", "4", "12", "13", "14", "15", "11"];
     let grpc_status = response.headers().get("grpc-status");
-    response.status().is_server_error()
+    if response.status().is_server_error()
         || grpc_status.is_some_and(|status| GRPC_FAILURES.iter().any(|code| status == code))
         || response.extensions().get::<Rejection>().is_some()
+    {
+        Verdict::Failure
+    } else if response.status().is_client_error() || grpc_status.is_some_and(|code| code != "0") {
+        Verdict::ClientError
+    } else {
+        Verdict::Success
+    }
 }
 
 fn conclude<B>(

@@ -8,7 +8,7 @@ use super::fields::Fields;
 use super::layer::Config;
 use super::record::Record;
 use super::sign_in::SignIn;
-use super::store::{Plan, Save, lost};
+use super::store::{Clock, Plan, Save, lost, with_second_try};
 use super::token::Token;
 use super::transport::Notice;
 use crate::client::{KeyName, millis};
@@ -20,6 +20,9 @@ const METRIC: &str = "redis_layers_session_operations_total";
 /// A logout can be on its way while a rotation is answered. For this long it still counts.
 const LATE_LOGOUT_WINDOW: Duration = Duration::from_secs(60);
 
+/// How long after a rotation a request with the old ID is taken to have crossed the new one.
+const CROSSING_WINDOW: Duration = Duration::from_secs(10);
+
 #[derive(Default)]
 pub(super) struct State {
     pub(super) fields: Fields,
@@ -29,6 +32,9 @@ pub(super) struct State {
     endable: Vec<String>,
     /// Why nothing can be written, for a session that reads as empty.
     unwritable: Option<Error>,
+    /// The client is about to get a new ID, which an anonymous session must not replace.
+    has_crossed_rotation: bool,
+    clock: Option<Clock>,
     sign_in: Option<BegunSignIn>,
     wants_rotation: bool,
     pub(super) notice: Option<Notice>,
@@ -57,13 +63,15 @@ impl State {
         let mut is_overtaken = false;
         for token in tokens {
             let (public_id, verifier) = (token.public_id(), token.verifier());
-            let (key, request_age) = (store.key(&public_id), began.elapsed());
+            let (key, asked_at) = (store.key(&public_id), Instant::now());
             let Some(record) = store.load(key.clone()).await? else {
                 continue;
             };
             if record.verifier != verifier {
-                let overtook = record.replaced_since() < request_age;
+                let overtook = record.replaced_since() < asked_at - began;
                 is_overtaken |= overtook;
+                state.has_crossed_rotation |=
+                    !record.has_ended() && record.replaced_since() < CROSSING_WINDOW;
                 if record.previous_verifier == verifier && (overtook || awaits_logout(&record)) {
                     state.endable.push(public_id);
                 }
@@ -71,6 +79,8 @@ impl State {
                 state.endable.push(public_id);
             } else {
                 let gain = record.gain_from_renewal(config.idle_timeout);
+                let read = record.read_at;
+                state.clock = Some(Clock { asked_at, read });
                 state.fields = record.fields;
                 state.stored = Some(Stored {
                     token: token.clone(),
@@ -117,6 +127,7 @@ impl State {
     }
 
     pub(super) async fn sign_in(&mut self, config: &Config, details: SignIn) -> Result<()> {
+        details.check()?;
         let grant = config.sessions.begin_sign_in(&details.user).await?;
         if self.user().is_some_and(|user| user != details.user) {
             self.fields.clear();
@@ -155,6 +166,9 @@ impl State {
         let (changes, sign_in) = (self.fields.take_changes(), self.sign_in.take());
         let rotates = std::mem::take(&mut self.wants_rotation) || sign_in.is_some();
         let new_token = match &self.stored {
+            None if changes.is_empty() && !rotates => return Ok(()),
+            // A sign-in goes ahead, since a browser drops the first answer to a form sent twice.
+            None if self.has_crossed_rotation && sign_in.is_none() => return Err(lost()),
             None if changes.set.is_empty() && sign_in.is_none() => return Ok(()),
             None => Some(Token::random()?),
             Some(stored) => rotates.then(|| stored.token.rotated()).transpose()?,
@@ -182,7 +196,12 @@ impl State {
             changes,
             plan: plan.encode()?,
         };
-        let ttl = match store.save(save).await {
+        let saved = if rotates && self.stored.is_some() {
+            Box::pin(store.rotate(save, plan, self.clock)).await
+        } else {
+            store.save(save).await
+        };
+        let ttl = match saved {
             Ok(ttl) => ttl,
             Err(error) => {
                 if error.kind() == ErrorKind::Lost {
@@ -254,13 +273,13 @@ impl State {
         if let Some(begun) = sign_in {
             let (details, lifetime) = (&begun.details, lifetime(config, &begun.details));
             let confirm =
-                sessions.confirm_sign_in(&details.user, &begun.grant, &public_id, lifetime);
-            confirm.await?;
+                || sessions.confirm_sign_in(&details.user, &begun.grant, &public_id, lifetime);
+            with_second_try(confirm).await?;
             if let Some(user) = &user {
                 sessions.forget(user, &grant, &public_id).await;
             }
             if let Some(max) = config.max_per_user {
-                sessions.keep_latest(&details.user, max).await?;
+                with_second_try(|| sessions.keep_latest(&details.user, max)).await?;
             }
             count(config, "signed_in");
             is_remembered = details.remember_for.is_some();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use redis::Value;
 use serde::Serialize;
+use tokio::time::Instant;
 
 use super::fields::{Changes, too_large};
 use super::record::{FIELD_MARK, Record, unknown_format};
@@ -28,6 +29,7 @@ pub(super) struct Store {
 }
 
 /// One request's write. `save.lua` describes the parts.
+#[derive(Clone)]
 pub(super) struct Save {
     pub(super) key: KeyName,
     pub(super) verifier: String,
@@ -36,7 +38,7 @@ pub(super) struct Save {
     pub(super) plan: String,
 }
 
-#[derive(Default, PartialEq, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize)]
 pub(super) struct Plan<'a> {
     pub(super) clear: bool,
     pub(super) remembered: bool,
@@ -44,6 +46,8 @@ pub(super) struct Plan<'a> {
     pub(super) idle: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) verifier: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) before: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) lifetime: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,6 +68,20 @@ impl Plan<'_> {
     }
 }
 
+/// The clock of Redis, as one request read it. It is ahead by the time that the read took to arrive.
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    pub(super) asked_at: Instant,
+    pub(super) read: Duration,
+}
+
+impl Clock {
+    fn micros_in(self, wait: Duration) -> u64 {
+        let time = (self.read + self.asked_at.elapsed()).saturating_add(wait);
+        time.as_micros().try_into().unwrap_or(u64::MAX)
+    }
+}
+
 /// The outcome of [`Store::take`].
 pub(super) enum Taken {
     Done,
@@ -79,12 +97,23 @@ pub(super) struct Ended {
 pub(super) fn lost() -> Error {
     Error::new(
         ErrorKind::Lost,
-        "the session ended or changed its ID during this request, so nothing was saved",
+        "the session has ended or changed its ID, so nothing was saved",
     )
 }
 
 pub(super) fn overflow(name: &str) -> Error {
     Error::invalid_input(format!("the session field {name:?} would overflow"))
+}
+
+/// For a step that may be repeated, and whose failure would leave the client without a valid ID.
+pub(super) async fn with_second_try<T, F>(step: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    match step().await {
+        Err(error) if error.is_outage() => step().await,
+        outcome => outcome,
+    }
 }
 
 impl Store {
@@ -123,9 +152,30 @@ impl Store {
         match self.saves.submit(group, save).await? {
             0 => Ok(None),
             -1 => Err(lost()),
-            ..0 => Err(too_large(max_size)),
+            -2 => Err(too_large(max_size)),
+            ..0 => Err(Error::new(
+                ErrorKind::TimedOut,
+                "the new session ID reached Redis too late, so nothing was saved",
+            )),
             ttl => Ok(Some(Duration::from_millis(ttl.unsigned_abs()))),
         }
+    }
+
+    /// A save that replaces the ID, which logs the client out if it runs and is not answered. So it
+    /// is asked for again, and does nothing if it reaches Redis too late for an answer.
+    pub(super) async fn rotate(
+        &self,
+        save: Save,
+        plan: Plan<'_>,
+        clock: Option<Clock>,
+    ) -> Result<Option<Duration>> {
+        with_second_try(|| async {
+            let (mut save, mut plan) = (save.clone(), plan.clone());
+            plan.before = clock.map(|clock| clock.micros_in(self.redis.timeout() / 2));
+            save.plan = plan.encode()?;
+            self.save(save).await
+        })
+        .await
     }
 
     /// Gives the new value as it is stored.

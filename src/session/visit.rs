@@ -21,8 +21,6 @@ pub(super) struct Visit {
     privacy: Privacy,
     is_used: AtomicBool,
     is_answered: AtomicBool,
-    /// Stays set if the handler drops a save midway.
-    is_saving: AtomicBool,
     /// `None` until it is loaded.
     state: Mutex<Option<State>>,
     /// Decides the response, whatever the handler made of it.
@@ -43,6 +41,43 @@ pub(super) struct Outcome {
     pub(super) failure: Option<Error>,
 }
 
+/// What the handler's response says of its work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Success,
+    ClientError,
+    /// It gave up midway, so its changes may be half of what it meant.
+    Failure,
+}
+
+/// A change under way, which fails the request if the handler drops it.
+#[must_use]
+pub(super) struct Unfinished<'a>(Option<&'a Visit>);
+
+impl Unfinished<'_> {
+    pub(super) fn finish<T>(mut self, result: Result<T>) -> Result<T> {
+        self.0 = None;
+        result
+    }
+
+    /// As [`finish`](Self::finish), and any error fails the request.
+    pub(super) fn require<T>(self, result: Result<T>) -> Result<T> {
+        if let (Some(visit), Err(error)) = (self.0, &result) {
+            visit.fail(error);
+        }
+        self.finish(result)
+    }
+}
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if let Some(visit) = self.0 {
+            let message = "a change to the session was cancelled; it may have run";
+            visit.fail(&Error::new(ErrorKind::TimedOut, message));
+        }
+    }
+}
+
 type Guard<'a> = MappedMutexGuard<'a, State>;
 
 impl Visit {
@@ -54,7 +89,6 @@ impl Visit {
             privacy,
             is_used: AtomicBool::new(false),
             is_answered: AtomicBool::new(false),
-            is_saving: AtomicBool::new(false),
             state: Mutex::new(None),
             failure: OnceLock::new(),
             preloaded: OnceLock::new(),
@@ -81,13 +115,18 @@ impl Visit {
     }
 
     pub(super) async fn write(&self) -> Result<Guard<'_>> {
-        let state = self.read().await?;
+        let unfinished = self.begin();
+        let state = unfinished.finish(self.read().await)?;
         if self.is_answered.load(Relaxed) {
             let message = "a session cannot be changed after its response has left";
             return Err(Error::config(message));
         }
         self.watch(state.check_writable())?;
         Ok(state)
+    }
+
+    pub(super) fn begin(&self) -> Unfinished<'_> {
+        Unfinished(Some(self))
     }
 
     /// Makes the request fail if Redis did, or if the session is over. The handler may recover
@@ -103,23 +142,19 @@ impl Visit {
 
     /// Any failure fails the request, since the changes are gone.
     pub(super) async fn save(&self, state: &mut State, is_last: bool) -> Result<()> {
-        let saved = if self.is_saving.swap(true, Relaxed) {
-            let message = "a save of the session was cancelled; it may have run";
-            Err(Error::new(ErrorKind::TimedOut, message))
-        } else {
-            state.save(&self.config, is_last).await
-        };
-        self.is_saving.store(false, Relaxed);
-        saved.inspect_err(|error| self.fail(error))
+        let unfinished = self.begin();
+        unfinished.require(state.save(&self.config, is_last).await)
     }
 
-    pub(super) async fn finish(&self, keeps_changes: bool) -> Outcome {
+    pub(super) async fn finish(&self, verdict: Verdict) -> Outcome {
         let mut state = self.state.lock().await;
         self.is_answered.store(true, Relaxed);
         let mut notice = None;
         if let Some(state) = &mut *state {
-            if !keeps_changes {
-                state.discard_changes();
+            match (verdict, state.fields.refusal()) {
+                (Verdict::Failure, _) => state.discard_changes(),
+                (Verdict::Success, Some(ignored)) => self.fail(ignored),
+                _ => {}
             }
             if self.failure.get().is_none() {
                 // A failure is noted, and read below.

@@ -96,7 +96,7 @@ async fn the_largest_options_work() {
         let layer = layer.idle_timeout(Duration::MAX);
         let layer = layer.absolute_timeout(Duration::MAX);
         let layer = layer.max_session_size(usize::MAX);
-        layer.max_sessions_per_user(usize::MAX)
+        layer.max_sessions_per_user(usize::MAX).validate().unwrap()
     })
     .await;
     let forever = SignIn::new("ann").remember_for(Duration::MAX);

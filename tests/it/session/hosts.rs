@@ -134,6 +134,8 @@ async fn a_wrong_option_is_named_in_the_log() {
         (layer().cookie(insecure().name("__Secure-a")), "`__Secure-`"),
         (layer().cookie(insecure().same_site(SameSite::None)), "None"),
     ] {
+        let mistake = layer.clone().validate().unwrap_err();
+        assert!(mistake.to_string().contains(hint), "{mistake}");
         let logged = log.count(hint);
         let site = Site::axum(shop().layer(layer)).await;
         assert_eq!(site.get("/me").send().await.status, 500);

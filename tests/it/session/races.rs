@@ -66,6 +66,30 @@ async fn s2_a_slow_request_neither_recreates_the_old_id_nor_resets_the_cookie() 
 }
 
 #[tokio::test]
+async fn s2_a_write_that_arrives_just_after_a_rotation_does_not_replace_the_cookie() {
+    let (backend, a, b) = replicas(|layer| layer).await;
+    let old = start(&a).await;
+    let new = rotate(&a, &sign_in(&a, &old, "ann").await).await;
+    let late = put(&b, &old, "late", 1).await;
+    assert_eq!((late.status.as_u16(), late.cookie()), (409, None));
+    assert_eq!(names(&a, &new.cookie().unwrap()).await, ["seed"]);
+    let key = only_key(&backend);
+
+    // A login form that was sent twice: the browser has dropped the first response.
+    let (_, again) = visit(&b, &old, async |session| {
+        session.insert("flash", 1).await.unwrap();
+        session.sign_in("ann").await.unwrap();
+    })
+    .await;
+    assert_eq!(names(&a, &again.cookie().unwrap()).await, ["flash"]);
+
+    let rotated_at: u64 = backend.query(("HGET", &key, "r"));
+    backend.run(("HSET", &key, "r", rotated_at - 10_000_000));
+    let anonymous = put(&b, &old, "later", 1).await.cookie().unwrap();
+    assert_eq!(names(&a, &anonymous).await, ["later"]);
+}
+
+#[tokio::test]
 async fn s2_a_slow_read_that_is_due_to_renew_sets_no_cookie() {
     let (backend, a, b) = replicas(|layer| layer).await;
     let cookie = start(&a).await;
@@ -174,7 +198,7 @@ async fn s5_the_id_from_before_login_is_worthless_after_it() {
     let after = sign_in(&a, &before, "ann").await;
     assert_eq!(user(&b, &before).await, None);
     assert!(names(&b, &before).await.is_empty());
-    assert_eq!(put(&b, &before, "planted", 1).await.status, 200);
+    assert_eq!(put(&b, &before, "planted", 1).await.status, 409);
     log_out(&b, &before).await;
     assert_eq!(user(&b, &after).await.unwrap(), "ann");
     assert_eq!(names(&b, &after).await, ["seed"]);

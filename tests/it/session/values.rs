@@ -103,6 +103,7 @@ async fn increments_are_exact_or_refused() {
         let kind = async |name| session.increment(name, 2).await.unwrap_err().kind();
         assert_eq!(kind("big").await, ErrorKind::InvalidInput);
         assert_eq!(kind("text").await, ErrorKind::Codec);
+        session.insert("text", "7").await.unwrap();
         assert_eq!(session.increment("big", 1).await.unwrap(), i64::MAX);
         assert_eq!(session.increment("big", -1).await.unwrap(), i64::MAX - 1);
     };
@@ -212,4 +213,23 @@ async fn a_write_after_the_response_is_an_error() {
     assert_eq!(session.get("seed").await.unwrap(), Some(1));
     let error = session.insert("late", 1).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Config);
+}
+
+#[tokio::test]
+async fn a_refused_write_that_the_handler_ignores_is_not_a_success() {
+    let (_backend, a, _) = replicas(|layer| layer.max_session_size(100)).await;
+    let cookie = start(&a).await;
+    for (answer, expected) in [(200, 413), (303, 413), (422, 422)] {
+        assert_eq!(names(&a, &cookie).await, ["seed"]);
+        let request = open(&a, &cookie).await;
+        request.session.insert("half", 1).await.unwrap();
+        let too_large = request.session.insert("x", "-".repeat(100));
+        too_large.await.unwrap_err();
+        let reply = request.close_with(Response::builder().status(answer)).await;
+        assert_eq!(reply.status, expected);
+    }
+    let overflow = async |session: &Session| session.increment("seed", i64::MAX).await;
+    assert_eq!(visit(&a, &cookie, overflow).await.1.status, 400);
+    let nobody = async |session: &Session| session.sign_in("").await;
+    assert_eq!(visit(&a, &cookie, nobody).await.1.status, 400);
 }
