@@ -109,6 +109,16 @@ impl TestCluster {
         while let Some(key) = next_key().pop() {
             source.run(("MIGRATE", "127.0.0.1", target.port(), key, 0, 10_000));
         }
+        // A target that has not heard of the source's latest epoch takes the slot with a lower one,
+        // and gives it back at the source's next message. The two then redirect to each other for good.
+        until("the nodes agree on the epoch", || {
+            let epoch = |node: &Arc<TestServer>| {
+                let info: redis::InfoDict = node.query(("CLUSTER", "INFO"));
+                info.get::<u64>("cluster_current_epoch").unwrap()
+            };
+            let first = epoch(&self.nodes[0]);
+            self.nodes[1..].iter().all(|node| epoch(node) == first)
+        });
         let owner: String = target.query(("CLUSTER", "MYID"));
         for node in [target, source] {
             node.run(("CLUSTER", "SETSLOT", slot, "NODE", &owner));
