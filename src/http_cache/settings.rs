@@ -8,20 +8,8 @@ use super::policy::storage::Rules;
 use crate::cache::store::{self, DEFAULT_JITTER, check_jitter};
 use crate::client::Redis;
 use crate::error::{Error, Result};
+use crate::middleware::stored_response::is_per_request;
 use crate::middleware::{Key, OnFailure, Options};
-
-/// Fields that tell of one request, which a later one must not take for its own.
-const PER_REQUEST: [&str; 8] = [
-    "age",
-    "idempotent-replayed",
-    "request-id",
-    "server-timing",
-    "traceparent",
-    "traceresponse",
-    "x-correlation-id",
-    "x-request-id",
-];
-const PER_REQUEST_PREFIXES: [&str; 2] = ["ratelimit", "x-ratelimit"];
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
@@ -83,11 +71,6 @@ impl Settings {
     }
 
     pub(super) fn omits(&self, name: &HeaderName) -> bool {
-        let text = name.as_str();
-        PER_REQUEST.contains(&text)
-            || PER_REQUEST_PREFIXES
-                .iter()
-                .any(|start| text.starts_with(start))
-            || self.omitted_headers.contains(name)
+        is_per_request(name) || self.omitted_headers.contains(name)
     }
 }
