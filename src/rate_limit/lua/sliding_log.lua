@@ -79,8 +79,7 @@ local function sliding_log()
     redis.call('ZADD', c.key, format('%d', at), format('%d:%d', before % WRAP, units))
   end
 
-  function log.write(c, rule)
-    if c.pending == 0 then return end
+  local function append(c, rule)
     local newest = c.newest
     -- Entries with equal scores would be ordered by their text, so they are merged.
     if newest and newest.at == c.pending_at then
@@ -90,6 +89,10 @@ local function sliding_log()
       add(c, c.pending_at, newest and newest.before + newest.units or 0, c.pending)
     end
     redis.call('PEXPIREAT', c.key, format('%d', ceil(c.pending_at / 1000) + rule.window))
+  end
+
+  function log.write(c, rule)
+    if c.pending > 0 then append(c, rule) end
     redis.call('ZREMRANGEBYSCORE', c.key, '-inf', c.cutoff)
   end
 
@@ -99,6 +102,9 @@ local function sliding_log()
     local unwritten = min(units, c.pending)
     c.pending, units = c.pending - unwritten, min(units - unwritten, c.stored)
     if units == 0 then return end
+    -- While its slot is being moved, a key that has been emptied cannot be touched again. So an
+    -- entry that is already too old keeps it until `write` trims the log.
+    if units == c.stored then add(c, 0, 0, 0) end
     local last = c.newest
     while last do
       if last.units > units then add(c, last.at, last.before, last.units - units) end

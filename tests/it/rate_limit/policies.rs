@@ -7,7 +7,7 @@ use redis_layers::Key;
 use redis_layers::rate_limit::{Quota, RateLimitLayer, RateLimiter};
 
 use super::{admitted, daily, remaining, site};
-use crate::support::{Backend, FaultProxy, Link, eventually};
+use crate::support::{Backend, FaultProxy, Link, TestCluster, eventually};
 
 #[tokio::test]
 async fn r5_a_request_refused_by_one_quota_is_charged_to_none() {
@@ -98,4 +98,24 @@ async fn a_layer_decides_user_tenant_and_global_together() {
     }
     assert_eq!(remaining(layer.limiter(), "bob").await, 1);
     assert_eq!(remaining(layer.limiter(), "cyd").await, 1);
+}
+
+#[tokio::test]
+async fn a_refund_that_empties_its_keys_is_whole_while_their_slot_is_half_moved() {
+    let cluster = TestCluster::start();
+    let backend = cluster.backend().patient();
+    let redis = backend.connect().await;
+    let limiters = daily(5).map(|quota| {
+        let name = quota.to_string();
+        RateLimiter::new(&redis, &name, [quota, Quota::new(5, quota.window() * 2)])
+    });
+    for limiter in &limiters {
+        assert_eq!(admitted(limiter, "alice", 1).await, 1);
+        assert_eq!(admitted(limiter, "alice", 1).await, 1);
+    }
+    cluster.begin_migration(cluster.slot_of("alice"));
+    for limiter in &limiters {
+        limiter.refund("alice", 2).await.unwrap();
+    }
+    assert_eq!(backend.keys(), [""; 0]);
 }
