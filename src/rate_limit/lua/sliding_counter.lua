@@ -1,11 +1,13 @@
 -- Part of decide.lua. The key holds `ends:count:previous`: the window's end in Unix milliseconds,
--- its count, and the count of the window before, which fades evenly over this one.
+-- its count, and the count of the window before, which fades evenly over this one. Counts below
+-- 1,000 are written as three digits each, without colons, which Redis stores as one integer.
 local function sliding_counter()
   local sliding = {}
 
   function sliding.read(_, value, rule)
     if value then
-      local ends, count, previous = match(value, '^(%d+):(%d+):(%d+)$')
+      local ends, count, previous = match(value, '^(%d%d%d%d%d%d%d%d%d%d%d%d%d)(%d%d%d)(%d%d%d)$')
+      if not ends then ends, count, previous = match(value, '^(%d+):(%d+):(%d+)$') end
       if not ends then return nil end
       ends, count = tonumber(ends), tonumber(count)
       if ends > now then return { ends = ends, count = count, previous = tonumber(previous) } end
@@ -43,7 +45,8 @@ local function sliding_counter()
 
   function sliding.write(c, rule)
     if c.count + c.previous == 0 then return redis.call('DEL', c.key) end
-    local value = format('%d:%d:%d', c.ends, c.count, c.previous)
+    local layout = c.count < 1000 and c.previous < 1000 and '%d%03d%03d' or '%d:%d:%d'
+    local value = format(layout, c.ends, c.count, c.previous)
     local expires = c.count > 0 and c.ends + rule.window or c.ends
     redis.call('SET', c.key, value, 'PXAT', format('%d', expires))
   end

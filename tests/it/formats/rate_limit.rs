@@ -46,14 +46,32 @@ async fn a_fixed_window_is_its_count_and_its_end() {
 async fn a_sliding_counter_is_its_end_and_two_counts() {
     let backend = Backend::shared();
     let key = key(&backend, "rate1:api:{alice}:c1h");
-    backend.run(("SET", &key, "4102444800000:12:30"));
+    backend.run(("SET", &key, "4102444800000012030"));
     let limiter = limiter(
         &backend,
         Quota::per_hour(50).algorithm(Algorithm::SlidingCounter),
     )
     .await;
     assert_eq!(limiter.check("alice").await.unwrap().remaining(), 7);
-    assert_eq!(backend.query::<String>(("GET", key)), "4102444800000:13:30");
+    let stored: String = backend.query(("GET", &key));
+    assert_eq!(stored, "4102444800000013030");
+    assert_eq!(backend.query::<String>(("OBJECT", "ENCODING", key)), "int");
+}
+
+#[tokio::test]
+async fn a_sliding_counter_has_colons_from_a_thousand_on() {
+    let backend = Backend::shared();
+    let key = key(&backend, "rate1:api:{alice}:c1h");
+    let quota = Quota::per_hour(2000).algorithm(Algorithm::SlidingCounter);
+    let limiter = limiter(&backend, quota).await;
+    for (before, remaining, after) in [
+        ("4102444800000999030", 970, "4102444800000:1000:30"),
+        ("4102444800000:12:1000", 987, "4102444800000:13:1000"),
+    ] {
+        backend.run(("SET", &key, before));
+        assert_eq!(limiter.check("alice").await.unwrap().remaining(), remaining);
+        assert_eq!(backend.query::<String>(("GET", &key)), after);
+    }
 }
 
 #[tokio::test]
