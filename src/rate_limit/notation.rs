@@ -24,11 +24,11 @@ const UNITS: [(u64, &[&str]); 7] = [
     (30 * DAY, &["mo", "month"]),
 ];
 
-const ALGORITHMS: [(Algorithm, &str); 4] = [
-    (Algorithm::TokenBucket, "token_bucket"),
-    (Algorithm::FixedWindow, "fixed_window"),
-    (Algorithm::SlidingLog, "sliding_log"),
-    (Algorithm::SlidingCounter, "sliding_counter"),
+const ALGORITHMS: [Algorithm; 4] = [
+    Algorithm::TokenBucket,
+    Algorithm::FixedWindow,
+    Algorithm::SlidingLog,
+    Algorithm::SlidingCounter,
 ];
 
 /// A duration in the largest unit that divides it, such as `90s`. Key names hold this text.
@@ -89,19 +89,34 @@ fn parse(text: &str) -> Result<Quota, String> {
 
 fn algorithm(text: &str) -> Result<Algorithm, String> {
     let wanted = snake_case(text);
-    let found = ALGORITHMS.iter().find(|(_, name)| *name == wanted);
-    found.map(|(algorithm, _)| *algorithm).ok_or_else(|| {
-        let names = ALGORITHMS.map(|(_, name)| name).join(", ");
+    let found = ALGORITHMS.into_iter().find(|known| known.name() == wanted);
+    found.ok_or_else(|| {
+        let names = ALGORITHMS.map(Algorithm::name).join(", ");
         format!("{wanted:?} is not an algorithm: choose from {names}")
     })
 }
 
-/// Reads a name such as `sliding_log`, in any letter case.
-impl TryFrom<String> for Algorithm {
-    type Error = Error;
+impl Algorithm {
+    fn name(self) -> &'static str {
+        match self {
+            Self::TokenBucket => "token_bucket",
+            Self::FixedWindow => "fixed_window",
+            Self::SlidingLog => "sliding_log",
+            Self::SlidingCounter => "sliding_counter",
+        }
+    }
+}
 
-    fn try_from(name: String) -> Result<Self> {
-        algorithm(&name).map_err(Error::config)
+/// As text in binary formats too, since that is what is read back.
+impl Serialize for Algorithm {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl<'de> Deserialize<'de> for Algorithm {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        algorithm(&String::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
 
@@ -124,10 +139,8 @@ impl fmt::Display for Quota {
         if let Some(burst) = self.burst {
             write!(f, "; burst={burst}")?;
         }
-        for (algorithm, name) in ALGORITHMS {
-            if algorithm == self.algorithm && algorithm != Algorithm::default() {
-                write!(f, "; algorithm={name}")?;
-            }
+        if self.algorithm != Algorithm::default() {
+            write!(f, "; algorithm={}", self.algorithm.name())?;
         }
         if let Some(period) = self.block_for {
             write!(f, "; block_for={}", Period(period))?;

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::error::{Error, Result};
 
 /// Keeps every sum exact as a Lua number.
@@ -11,9 +9,8 @@ const MAX_UNITS: u64 = 1_000_000_000_000;
 /// In nanoseconds this is still exact as a Lua number.
 const MAX_PERIOD: Duration = Duration::from_secs(100 * 86_400);
 
-/// How a [`Quota`] is counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case", try_from = "String")]
+/// How a [`Quota`] is counted. serde reads a name such as `sliding_log`, in any letter case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Algorithm {
     /// Units come back evenly over the window, and up to the [burst](Quota::burst) are saved up.

@@ -110,6 +110,8 @@ proptest! {
         let period = Duration::from_millis(count * unit);
         let quota = Quota::new(limit, period).algorithm(algorithm).block_for(period);
         prop_assert_eq!(quota.to_string().parse::<Quota>().unwrap(), quota);
+        let name = serde_json::to_string(&algorithm).unwrap();
+        prop_assert_eq!(serde_json::from_str::<Algorithm>(&name).unwrap(), algorithm);
     }
 
     #[test]
