@@ -81,7 +81,8 @@ impl ClientIp {
     }
 
     /// Trusts the nearest `proxies` whatever their addresses, starting with the socket's peer.
-    /// This is safe only if clients cannot reach the server around them.
+    /// This is safe only if clients cannot reach the server around them. It also works where the
+    /// peer has no address, as on a Unix socket.
     pub fn trust_hops(mut self, proxies: usize) -> Self {
         self.hops = proxies;
         self
@@ -107,25 +108,29 @@ impl ClientIp {
         Ok(self)
     }
 
-    /// The client's address, or `None` if the server does not record its peers.
+    /// The client's address, or `None` if neither the server nor a trusted proxy gives one.
     pub fn resolve(&self, request: &Parts) -> Option<IpAddr> {
         let own = request.extensions.get::<PeerAddr>().map(|peer| peer.0);
-        let peer = own.or_else(|| crate::compat::peer(request))?;
-        let mut client = peer.ip().to_canonical();
+        let peer = own.or_else(|| crate::compat::peer(request));
+        let mut client = peer.map(|peer| peer.ip().to_canonical());
         let lines = request.headers.get_all(&self.header).iter().rev();
         let entries = lines.flat_map(|line| split_from_right(line.as_bytes(), b','));
         let entries = entries.filter(|entry| !entry.trim_ascii().is_empty());
         for (hop, entry) in entries.enumerate() {
-            if hop >= self.hops && !self.networks.iter().any(|net| net.contains(&client)) {
+            if hop >= self.hops && !client.is_some_and(|address| self.trusts(address)) {
                 break;
             }
             match self.address_in(entry) {
-                Some(address) => client = address,
+                Some(address) => client = Some(address),
                 // All who hide behind this proxy share its address.
                 None => break,
             }
         }
-        Some(client)
+        client
+    }
+
+    fn trusts(&self, address: IpAddr) -> bool {
+        self.networks.iter().any(|net| net.contains(&address))
     }
 
     fn address_in(&self, entry: &[u8]) -> Option<IpAddr> {
@@ -245,6 +250,15 @@ mod tests {
         assert_eq!(seen_by(ClientIp::new()), "192.0.2.1");
         assert_eq!(seen_by(behind_proxies("x-forwarded-for")), "192.0.2.1");
         assert_eq!(seen_by(ClientIp::new().trust_hops(2)), "2.2.2.2");
+    }
+
+    #[test]
+    fn a_peer_without_an_address_is_trusted_only_as_a_hop() {
+        let request = http::Request::builder().header("x-forwarded-for", "1.1.1.1, 2.2.2.2");
+        let (parts, ()) = request.body(()).unwrap().into_parts();
+        let by_hops = ClientIp::new().trust_hops(1);
+        assert_eq!(by_hops.resolve(&parts), Some([2, 2, 2, 2].into()));
+        assert_eq!(behind_proxies("x-forwarded-for").resolve(&parts), None);
     }
 
     #[test]
