@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::locker::Locker;
 use crate::client::Redis;
+use crate::error::Result;
 use crate::middleware::{Key, OnFailure, Options, layer_options};
 
 /// Lets one request at a time run for each key, across all replicas.
@@ -65,6 +66,11 @@ impl LockLayer {
     }
 
     layer_options!();
+
+    /// This layer, or the error that its options would give every request.
+    pub fn validate(self) -> Result<Self> {
+        self.0.locker.check_options().map(|()| self)
+    }
 
     fn options_mut(&mut self) -> &mut Options {
         &mut Arc::make_mut(&mut self.0).options

@@ -112,6 +112,12 @@ impl Locker {
         self
     }
 
+    /// This locker, or the [`Config`](ErrorKind::Config) error that its options would give every
+    /// attempt.
+    pub fn validate(self) -> Result<Self> {
+        self.check_options().map(|()| self)
+    }
+
     /// A new owner, which can take a lock again that it already holds.
     pub fn owner(&self) -> LockOwner {
         LockOwner::new(self.clone())

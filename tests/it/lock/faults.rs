@@ -216,6 +216,38 @@ async fn a_full_redis_grants_nothing_new_but_renews_hands_over_and_releases() {
 }
 
 #[tokio::test]
+async fn any_name_is_locked_and_handed_over_on_a_cluster() {
+    let backend = TestCluster::start().backend().patient();
+    let handles = [backend.connect().await, backend.connect().await];
+    let long = "x".repeat(1000);
+    let names = ["", "{", "}", "{}", "{a}", "a.b c", "a:wake", "é\r\n", &long];
+    let locker = |at: usize, name| Locker::new(&handles[at], name).lease(LONG_LEASE);
+    for name in names {
+        let (first, second) = (locker(0, name), locker(1, name));
+        // Together, so that they are batched. They are on all three masters.
+        let guards = join_all(["a", "b", "c", "", "}{"].map(|key| first.try_lock(key))).await;
+        let mut guards: Vec<_> = guards.into_iter().map(Result::unwrap).collect();
+        assert_eq!(kind(second.try_lock("a").await), ErrorKind::Busy);
+
+        let keys = backend.keys();
+        let key = keys.iter().find(|key| key.ends_with(":{a}")).unwrap();
+        let waiter = spawn_waiter(&second, "a");
+        eventually("the waiter is in line", async || {
+            backend.query::<u8>(("ZCARD", key)) == 4
+        })
+        .await;
+        let fence = guards[0].fence();
+        guards.remove(0).release().await.unwrap();
+        guards.push(waiter.await.unwrap().unwrap());
+        assert!(guards[4].fence() > fence);
+        for guard in guards {
+            guard.release().await.unwrap();
+        }
+        assert_eq!(backend.keys(), [""; 0], "{name:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_lock_works_while_its_slot_is_half_moved() {
     let cluster = TestCluster::start();
     let backend = cluster.backend().patient();

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use redis_layers::ErrorKind;
 use redis_layers::lock::{HeldLock, LockGuard, LockLayer, LockOwner, Locker};
+use redis_layers::{ErrorKind, Key};
 use tokio::time::{sleep, timeout};
 
 use super::*;
@@ -247,8 +247,11 @@ async fn wrong_options_are_named_and_extreme_ones_work() {
         let error = locker.try_lock("a").await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Config);
         assert!(error.to_string().contains(option), "{error}");
+        let layer = LockLayer::from_locker(locker.clone(), Key::global());
+        assert_eq!(kind(layer.validate()), ErrorKind::Config);
+        assert_eq!(kind(locker.validate()), ErrorKind::Config);
     }
-    let unlimited = locker().max_hold(Duration::MAX);
+    let unlimited = locker().max_hold(Duration::MAX).validate().unwrap();
     let guard = unlimited.owner().lock("a", Duration::MAX).await.unwrap();
     guard.release().await.unwrap();
 }
