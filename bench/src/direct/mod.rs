@@ -1,0 +1,34 @@
+//! Scenarios that call the library without HTTP.
+
+mod contention;
+mod leaderboard;
+mod limiter;
+mod messages;
+
+use anyhow::Result;
+use tokio::task::JoinSet;
+
+pub use contention::contention;
+pub use leaderboard::{LEADERBOARD_QUERIES, leaderboard};
+pub use limiter::{lone_call, memory};
+pub use messages::{Transport, messages};
+
+const TASKS: u64 = 64;
+
+/// Calls `work` with each number below `count`, from many tasks.
+async fn in_parallel<F>(count: u64, work: impl Fn(u64) -> F + Clone + Send + 'static) -> Result<()>
+where
+    F: Future<Output = Result<()>> + Send,
+{
+    let mut tasks = JoinSet::new();
+    for first in 0..TASKS {
+        let work = work.clone();
+        tasks.spawn(async move {
+            for number in (first..count).step_by(TASKS as usize) {
+                work(number).await?;
+            }
+            Ok(())
+        });
+    }
+    tasks.join_all().await.into_iter().collect()
+}

@@ -1,0 +1,187 @@
+//! Markdown tables, padded so that they also read well in a terminal.
+
+use super::Results;
+use super::targets::Target;
+use crate::direct::LEADERBOARD_QUERIES;
+use crate::samples::Figures;
+use crate::scenario::Scenario;
+
+struct Table {
+    title: &'static str,
+    shows: fn(Scenario) -> bool,
+    /// Each a heading and the name of a figure.
+    columns: &'static [(&'static str, &'static str)],
+}
+
+const TABLES: &[Table] = &[
+    Table {
+        title: "Requests a second, or changes of owner in `lock_contended`",
+        shows: |scenario| matches!(scenario, Scenario::Throughput(_) | Scenario::Contention),
+        columns: &[
+            ("Ours", "ours_per_second"),
+            ("Peer", "peer_per_second"),
+            ("Bare", "bare_per_second"),
+            ("Ours / peer", "vs_peer"),
+            ("Ours / bare", "vs_bare"),
+        ],
+    },
+    Table {
+        title: "Cost of a request under full load",
+        shows: |scenario| matches!(scenario, Scenario::Throughput(_)),
+        columns: &[
+            ("Server CPU µs", "ours_server_us"),
+            ("Peer's", "peer_server_us"),
+            ("Bare", "bare_server_us"),
+            ("Redis CPU µs", "ours_redis_us"),
+            ("Peer's", "peer_redis_us"),
+            ("Round trips", "ours_round_trips"),
+            ("Peer's", "peer_round_trips"),
+            ("Bytes a key", "ours_key_bytes"),
+            ("Peer's", "peer_key_bytes"),
+        ],
+    },
+    Table {
+        title: "Longest wait for a contended lock, in ms",
+        shows: |scenario| matches!(scenario, Scenario::Contention),
+        columns: &[
+            ("Ours", "ours_longest_wait_ms"),
+            ("Peer", "peer_longest_wait_ms"),
+            ("Bare", "bare_longest_wait_ms"),
+        ],
+    },
+    Table {
+        title: "Latency at 5,000 requests a second, in µs",
+        shows: |scenario| matches!(scenario, Scenario::FixedRate(_)),
+        columns: &[
+            ("Median", "ours_p50_us"),
+            ("Peer's", "peer_p50_us"),
+            ("Bare", "bare_p50_us"),
+            ("p99", "ours_p99_us"),
+            ("Peer's", "peer_p99_us"),
+            ("Bare", "bare_p99_us"),
+            ("p99, ours / peer", "vs_peer"),
+        ],
+    },
+    Table {
+        title: "Latency of a lone request, in µs",
+        shows: |scenario| matches!(scenario, Scenario::LoneRequest(..) | Scenario::LoneCall(_)),
+        columns: &[
+            ("Ours", "ours_us"),
+            ("Peer", "peer_us"),
+            ("Ours / peer", "vs_peer"),
+            ("Round trips", "ours_round_trips"),
+            ("Peer's", "peer_round_trips"),
+        ],
+    },
+    Table {
+        title: "Cost of a request at ten times the connections and keys",
+        shows: |scenario| matches!(scenario, Scenario::Scale(_)),
+        columns: &[
+            ("CPU µs", "small_cpu_us"),
+            ("At 10x", "large_cpu_us"),
+            ("Ratio", "time_growth"),
+            ("Memory KiB", "small_kib"),
+            ("At 10x", "large_kib"),
+            ("Ratio", "memory_growth"),
+        ],
+    },
+    Table {
+        title: "Redis bytes for each key of a limiter",
+        shows: |scenario| matches!(scenario, Scenario::Memory(_)),
+        columns: &[
+            ("By `used_memory`", "ours_bytes"),
+            ("By `MEMORY USAGE`", "ours_key_bytes"),
+        ],
+    },
+    Table {
+        title: "Messages a second, from sender to receiver",
+        shows: |scenario| matches!(scenario, Scenario::Messages(_)),
+        columns: &[
+            ("Ours", "ours_per_second"),
+            ("Raw commands", "peer_per_second"),
+            ("Ours / raw", "vs_peer"),
+            ("Redis CPU µs", "ours_redis_us"),
+            ("Raw", "peer_redis_us"),
+        ],
+    },
+];
+
+impl Results {
+    pub fn tables(&self) -> String {
+        let mut text = String::new();
+        for table in TABLES {
+            let headings = table.columns.iter().map(|(heading, _)| *heading);
+            let mut rows = Vec::new();
+            for (name, scenario) in Scenario::all() {
+                if let (true, Some(figures)) = ((table.shows)(scenario), self.0.get(&name)) {
+                    let figure_names = table.columns.iter().map(|(_, figure)| figure);
+                    let cells = figure_names.map(|figure| cell(&name, figures, figure));
+                    rows.push([format!("`{name}`")].into_iter().chain(cells).collect());
+                }
+            }
+            text += &markdown(table.title, ["Scenario"].into_iter().chain(headings), rows);
+        }
+        text + &self.leaderboard_table()
+    }
+
+    /// This one scenario has a row for each query.
+    fn leaderboard_table(&self) -> String {
+        let Some(figures) = self.0.get("leaderboard") else {
+            return String::new();
+        };
+        let rows = LEADERBOARD_QUERIES.map(|query| {
+            let cells = ["small_us", "large_us", "growth"]
+                .map(|figure| cell("leaderboard", figures, &format!("{query}_{figure}")));
+            [format!("`{query}`")].into_iter().chain(cells).collect()
+        });
+        let headings = ["Query", "100,000 members", "1,000,000", "Ratio"];
+        let title = "Latency of a leaderboard query, in µs";
+        markdown(title, headings.into_iter(), rows.into())
+    }
+}
+
+fn cell(scenario: &str, figures: &Figures, figure: &str) -> String {
+    let Some(&value) = figures.get(figure) else {
+        return String::new();
+    };
+    let mut text = number(value);
+    let end = |end| figures.get(&format!("{figure}_{end}"));
+    if let (Some(&min), Some(&max)) = (end("min"), end("max")) {
+        text += &format!(" ({}–{})", number(min), number(max));
+    }
+    match Target::of(scenario, figure) {
+        Some(target) if target.is_met(value) => format!("{text}, met {target}"),
+        Some(target) => format!("{text}, **missed** {target}"),
+        None => text,
+    }
+}
+
+pub fn number(value: f64) -> String {
+    match value {
+        ..10.0 => format!("{value:.2}"),
+        ..100.0 => format!("{value:.1}"),
+        _ => format!("{value:.0}"),
+    }
+}
+
+fn markdown<'a>(
+    title: &str,
+    headings: impl Iterator<Item = &'a str>,
+    mut rows: Vec<Vec<String>>,
+) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    rows.insert(0, headings.map(String::from).collect());
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<usize> = (0..rows[0].len()).filter_map(width).collect();
+    rows.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
+    let mut text = format!("### {title}\n\n");
+    for row in rows {
+        for (cell, width) in row.iter().zip(&widths) {
+            text += &format!("| {cell:width$} ");
+        }
+        text += "|\n";
+    }
+    text + "\n"
+}

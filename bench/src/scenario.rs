@@ -1,0 +1,102 @@
+//! Everything that can be measured, by name.
+
+use anyhow::{Result, ensure};
+use redis_layers::rate_limit::Algorithm;
+
+use crate::apps::Workload;
+use crate::direct::{self, Transport};
+use crate::samples::Samples;
+use crate::store::Link;
+use crate::{Effort, http};
+
+const THROUGHPUT: [(&str, Workload); 10] = [
+    ("limit_spread", Workload::LimitSpread),
+    ("limit_hot", Workload::LimitHot),
+    ("limit_leased", Workload::LimitLeased),
+    ("limit_flood", Workload::LimitFlood),
+    ("limit_from_pool", Workload::LimitFromPool),
+    ("cache_redis", Workload::CacheRedis),
+    ("cache_local", Workload::CacheLocal),
+    ("session_read", Workload::SessionRead),
+    ("session_write", Workload::SessionWrite),
+    ("lock_spread", Workload::LockSpread),
+];
+
+/// One workload of each layer, in which every request reaches Redis.
+const LAYERS: [(&str, Workload); 4] = [
+    ("limit", Workload::LimitSpread),
+    ("cache", Workload::CacheRedis),
+    ("session", Workload::SessionRead),
+    ("lock", Workload::LockSpread),
+];
+
+const ALGORITHMS: [(&str, Algorithm); 3] = [
+    ("token_bucket", Algorithm::TokenBucket),
+    ("fixed_window", Algorithm::FixedWindow),
+    ("sliding_counter", Algorithm::SlidingCounter),
+];
+
+const TRANSPORTS: [(&str, Transport); 3] = [
+    ("queue_list", Transport::List),
+    ("queue_stream", Transport::Stream),
+    ("pubsub", Transport::PubSub),
+];
+
+#[derive(Clone, Copy)]
+pub enum Scenario {
+    Throughput(Workload),
+    Contention,
+    FixedRate(Workload),
+    LoneRequest(Workload, Link),
+    LoneCall(Link),
+    Scale(Workload),
+    Memory(Algorithm),
+    Messages(Transport),
+    Leaderboard,
+}
+
+impl Scenario {
+    /// The scenarios whose names are, or start with, one of `words`. No words select all.
+    pub fn select(words: &[String]) -> Result<Vec<(String, Self)>> {
+        let matches = |name: &str, word: &str| format!("{name}_").starts_with(&format!("{word}_"));
+        let mut all = Self::all();
+        for word in words {
+            let is_known = all.iter().any(|(name, _)| matches(name, word));
+            ensure!(is_known, "there is no scenario {word:?}; --list names them");
+        }
+        all.retain(|(name, _)| words.is_empty() || words.iter().any(|word| matches(name, word)));
+        Ok(all)
+    }
+
+    pub fn all() -> Vec<(String, Self)> {
+        let mut all = Vec::new();
+        all.extend(THROUGHPUT.map(|(name, load)| (name.into(), Self::Throughput(load))));
+        all.push(("lock_contended".into(), Self::Contention));
+        all.extend(LAYERS.map(|(name, load)| (format!("p99_{name}"), Self::FixedRate(load))));
+        for (lone, link) in [("lone", Link::Loopback), ("delayed", Link::Delayed)] {
+            all.push((format!("{lone}_call"), Self::LoneCall(link)));
+            for (name, load) in LAYERS {
+                all.push((format!("{lone}_{name}"), Self::LoneRequest(load, link)));
+            }
+        }
+        all.extend(LAYERS.map(|(name, load)| (format!("scale_{name}"), Self::Scale(load))));
+        all.extend(ALGORITHMS.map(|(name, kind)| (format!("memory_{name}"), Self::Memory(kind))));
+        all.extend(TRANSPORTS.map(|(name, kind)| (name.into(), Self::Messages(kind))));
+        all.push(("leaderboard".into(), Self::Leaderboard));
+        all
+    }
+
+    pub async fn run(self, effort: Effort) -> Result<Samples> {
+        match self {
+            Self::Throughput(workload) => http::throughput(workload, effort).await,
+            Self::Contention => direct::contention(effort).await,
+            Self::FixedRate(workload) => http::fixed_rate(workload, effort).await,
+            Self::LoneRequest(workload, link) => http::lone_request(workload, link, effort).await,
+            Self::LoneCall(link) => direct::lone_call(link, effort).await,
+            Self::Scale(workload) => http::scale(workload, effort).await,
+            Self::Memory(algorithm) => direct::memory(algorithm).await,
+            Self::Messages(transport) => direct::messages(transport, effort).await,
+            Self::Leaderboard => direct::leaderboard(effort).await,
+        }
+    }
+}
