@@ -6,8 +6,11 @@
 //!
 //! `LISTEN` defaults to `127.0.0.1:3000`. Without `REDIS_URL` it starts a private server.
 
+mod common;
+
 use std::convert::Infallible;
 use std::env;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use http::header::{CONNECTION, HOST, VIA};
@@ -21,9 +24,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use redis_layers::http_cache::CacheLayer;
-use redis_layers::testing::TestServer;
 use redis_layers::{BoxError, Redis};
-use tokio::net::TcpListener;
 use tower::ServiceBuilder;
 
 /// How long the upstream may take to start its response.
@@ -45,31 +46,25 @@ const HOP_BY_HOP: [&str; 9] = [
 type ProxyResponse = Response<Either<Incoming, Empty<Bytes>>>;
 
 #[tokio::main]
-async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .init();
+async fn main() -> ExitCode {
+    common::run(serve).await
+}
+
+async fn serve(redis: Redis) -> Result<(), BoxError> {
     let upstream = Upstream::from_env()?;
-    let (url, _private_server) = match env::var("REDIS_URL") {
-        Ok(url) => (url, None),
-        Err(_) => TestServer::start().map(|server| (server.url(), Some(server)))?,
-    };
-    let redis = Redis::connect(url).await?;
 
     // A proxy has no TTL of its own: the upstream's headers decide.
     let cache = CacheLayer::new(&redis, "proxy", Duration::ZERO)
         .heuristic_freshness(Duration::from_secs(60 * 60))
         .stale_if_error(Duration::from_secs(60))
         .targeted_field("cdn-cache-control")
-        .obey_clients(true);
+        .obey_clients(true)
+        .validate()?;
     let proxy = ServiceBuilder::new()
         .layer(cache)
         .service_fn(move |request| upstream.clone().forward(request));
 
-    let address = env::var("LISTEN").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
-    let listener = TcpListener::bind(&address).await;
-    let listener = listener.map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
-    tracing::info!("listening on http://{}", listener.local_addr()?);
+    let listener = common::listen().await?;
     loop {
         let (stream, _) = listener.accept().await?;
         let proxy = TowerToHyperService::new(proxy.clone());
