@@ -12,13 +12,14 @@ use super::entry::{Hit, Stored};
 use super::forward::Exchange;
 use super::handle::ResponseCache;
 use super::lookup::Lookup;
+use super::passes::OfflinePasses;
 use super::plan::Plan;
 use super::policy::reuse::Reuse;
 use super::reply::empty;
 use super::report::{Outcome, Reporter};
 use super::settings::Settings;
 use crate::cache::store::{Entry, Found, Store};
-use crate::error::{BoxError, Error, Result};
+use crate::error::{BoxError, Result};
 use crate::middleware::{Protocol, ResponseBody};
 
 /// An inner service that takes request bodies `B` and gives response bodies `R`.
@@ -43,6 +44,7 @@ impl<R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> Content for 
 pub(super) struct Engine {
     pub(super) settings: Settings,
     pub(super) store: Store<Stored>,
+    pub(super) offline_passes: OfflinePasses,
     pub(super) reporter: Reporter,
 }
 
@@ -58,6 +60,7 @@ impl Engine {
                 &settings.store,
                 Stored::decode,
             ),
+            offline_passes: OfflinePasses::new(),
             reporter: Reporter::new(name),
             settings: settings.clone(),
         }))
@@ -108,11 +111,7 @@ impl Engine {
     ) -> Result<Response<ResponseBody<R>>, S::Error> {
         let engine = Arc::clone(&exchange.engine);
         let (lookup, headers) = (&exchange.lookup, &exchange.request.headers);
-        let plan = match found {
-            Ok(found) => engine.plan(lookup, headers, found).await,
-            Err(error) => Err(error),
-        };
-        let (response, outcome) = match plan {
+        let (response, outcome) = match engine.plan(lookup, headers, found).await {
             Ok(Plan::Reply(hit, outcome)) => (lookup.reply_with(headers, &hit), outcome),
             Ok(Plan::ReplyAndRefresh(hit)) => {
                 let response = lookup.reply_with(headers, &hit);
@@ -121,19 +120,13 @@ impl Engine {
             }
             Ok(Plan::NotCached) => (empty(StatusCode::GATEWAY_TIMEOUT), Outcome::OnlyIfCached),
             Ok(Plan::Forward(forwarding)) => exchange.forward(*forwarding).await?,
-            Err(error) => match engine.tolerate(headers, error) {
-                Some(refusal) => (refusal, Outcome::RedisFailed),
-                None => (exchange.pass().await?, Outcome::RedisFailed),
-            },
+            Err(rejection) => {
+                let options = &engine.settings.options;
+                let refusal = options.reject(&Protocol::of(headers), rejection);
+                (refusal, Outcome::RedisFailed)
+            }
         };
         Ok(engine.reporter.report(response, outcome))
-    }
-
-    /// Applies `on_failure`: the refusal, if the request is not let through.
-    fn tolerate<R>(&self, request: &HeaderMap, error: Error) -> Option<Response<ResponseBody<R>>> {
-        let options = &self.settings.options;
-        let rejection = options.tolerate(error).err()?;
-        Some(options.reject(&Protocol::of(request), rejection))
     }
 
     /// The request for the inner service.

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
+use tokio::time::Instant;
 
 use super::policy::storage::{Credentials, Terms};
 use super::policy::variant::{self, Audience};
@@ -36,6 +37,16 @@ pub(super) struct Cached {
     pub(super) terms: Terms,
     /// Kept so that a 304, which need not repeat them, stores them again.
     pub(super) tags: Vec<String>,
+    /// `None` if it was read from Redis.
+    pub(super) call: Option<Call>,
+}
+
+/// The call to the inner service, in this process, that gave a response.
+#[derive(Clone, Copy)]
+pub(super) struct Call {
+    pub(super) started: Instant,
+    /// Whether Redis could tell it of invalidations.
+    pub(super) has_ticket: bool,
 }
 
 /// A stored response and its current age.
@@ -83,6 +94,13 @@ impl Cached {
         variant::label(Audience::UpTo(self.terms.audience), &names, request)
     }
 
+    /// Whether a request that waited for it may know of a write that it lacks. Without Redis, a
+    /// replica does not hear of the others' invalidations.
+    pub(super) fn may_be_outdated(&self, came_at: Instant, is_offline: bool) -> bool {
+        self.call
+            .is_some_and(|call| (is_offline || !call.has_ticket) && call.started < came_at)
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
         let terms = &self.terms;
         let audience = match terms.audience {
@@ -127,6 +145,7 @@ impl Cached {
             .map(|_| String::from_utf8(take_piece(&mut bytes)?.to_vec()).ok());
         Some(Self {
             terms,
+            call: None,
             tags: tags.collect::<Option<_>>()?,
             response: StoredResponse::decode(bytes).ok()?,
         })

@@ -10,10 +10,11 @@ use http::{Extensions, HeaderMap, HeaderName, StatusCode, request, response};
 use tokio::time::{Instant, timeout};
 
 use super::engine::Engine;
-use super::entry::{Cached, Stored};
+use super::entry::{Cached, Call, Stored};
 use super::grpc::is_ok;
 use super::handle::CacheTags;
 use super::lookup::{Lookup, is_event_stream};
+use super::passes::PASS_TTL;
 use super::plan::Forwarding;
 use super::policy::fields::{first, groups};
 use super::policy::storage::{Arrival, is_about_the_request, sets_cookie};
@@ -23,9 +24,6 @@ use crate::cache::store::{Fill, Record, check_tags, jittered};
 use crate::error::{Error, ErrorKind};
 use crate::middleware::stored_response::StoredResponse;
 use crate::middleware::{Privacy, Protocol};
-
-/// How long a pass lasts, beyond twice the time that the handler took.
-const PASS_TTL: Duration = Duration::from_secs(10);
 
 /// How long others wait for a body of unknown length, which may be an endless stream.
 const STREAM_GRACE: Duration = Duration::from_millis(250);
@@ -43,7 +41,7 @@ struct Context {
     /// The variant that a pass takes the place of, once that is known.
     label: Option<Vec<u8>>,
     pass_due: Option<Instant>,
-    started: Instant,
+    call: Call,
 }
 
 /// A response that can be stored once its body is there.
@@ -60,8 +58,13 @@ impl Filling {
         forwarding: &mut Forwarding,
         request: &mut request::Parts,
     ) -> Option<Self> {
+        let fill = forwarding.fill.take()?;
+        let call = Call {
+            started: Instant::now(),
+            has_ticket: fill.failure().is_none(),
+        };
         Some(Self {
-            fill: forwarding.fill.take()?,
+            fill,
             context: Context {
                 engine: Arc::clone(engine),
                 lookup: Arc::clone(lookup),
@@ -72,7 +75,7 @@ impl Filling {
                     .as_ref()
                     .map(|hit| hit.cached.label(headers)),
                 pass_due: forwarding.pass_due,
-                started: Instant::now(),
+                call,
             },
         })
     }
@@ -169,15 +172,23 @@ impl Filling {
         }
     }
 
-    /// Exchanges the fill for one that nobody waits for. `None` if an invalidation came first.
+    /// Exchanges the fill for one that nobody waits for. `None` if an invalidation came first, or
+    /// Redis has failed: the end of the body then does not wait for it again.
     async fn release_waiters(self, draft: &Draft) -> Option<Self> {
-        let Self { fill, context } = self;
-        if !context.needs_pass() {
-            return Some(Self { fill, context });
+        if !self.context.needs_pass() {
+            return Some(self);
         }
         // The second fill knows of invalidations from now on, and the first of those until now.
-        let query = context.lookup.query(&|_| true);
-        let alone = context.engine.store.fill_alone(query).await;
+        let query = self.context.lookup.query(&|_| true);
+        let alone = match self.fill.failure() {
+            None => Some(self.context.engine.store.fill_alone(query).await),
+            Some(_) => None,
+        };
+        let Some(alone) = alone.filter(|alone| alone.failure().is_none()) else {
+            self.pass();
+            return None;
+        };
+        let Self { fill, context } = self;
         let has_held = fill.store(context.pass(draft.cached.tags.clone())).await;
         has_held.ok()?.then_some(Self {
             fill: alone,
@@ -218,7 +229,7 @@ impl Context {
             status,
             headers,
             at: SystemTime::now(),
-            delay: self.started.elapsed(),
+            delay: self.call.started.elapsed(),
         };
         let jitter = |ttl| jittered(ttl, settings.jitter);
         let terms = settings
@@ -258,6 +269,7 @@ impl Context {
                 response,
                 terms,
                 tags,
+                call: Some(self.call),
             },
             received: Instant::now(),
         })
@@ -329,7 +341,7 @@ impl Context {
             bytes: Stored::Pass.encode(),
             variant: self.label.clone().unwrap_or_default().into(),
             tags,
-            fresh: PASS_TTL + 2 * self.started.elapsed(),
+            fresh: PASS_TTL + 2 * self.call.started.elapsed(),
             stale: Duration::ZERO,
         }
     }

@@ -37,14 +37,6 @@ pub(super) struct Exchange<S, B> {
 }
 
 impl<S, B> Exchange<S, B> {
-    pub(super) async fn pass<R>(mut self) -> Result<Response<ResponseBody<R>>, S::Error>
-    where
-        S: Origin<B, R>,
-    {
-        let request = self.engine.hand_over(self.request, self.body);
-        Ok(self.inner.call(request).await?.map(ResponseBody::inner))
-    }
-
     pub(super) async fn forward<R: Content>(
         self,
         forwarding: Forwarding,
@@ -52,7 +44,13 @@ impl<S, B> Exchange<S, B> {
     where
         S: Origin<B, R>,
     {
-        self.call(forwarding, true).await
+        let has_redis_failed = forwarding.has_redis_failed;
+        Ok(match self.call(forwarding, true).await? {
+            (response, Outcome::Forwarded(_) | Outcome::Stored(_)) if has_redis_failed => {
+                (response, Outcome::RedisFailed)
+            }
+            answer => answer,
+        })
     }
 
     /// Replaces a stale response, which the client was given, unless someone else is doing so.
@@ -77,6 +75,7 @@ impl<S, B> Exchange<S, B> {
             stale: Some(stale),
             pass_due: None,
             found_at: Instant::now(),
+            has_redis_failed: false,
         };
         let _ = timeout(UNATTENDED_LIMIT, self.call(forwarding, false)).await;
     }

@@ -30,6 +30,7 @@ mod grpc;
 mod handle;
 mod layer;
 mod lookup;
+mod passes;
 mod plan;
 mod policy;
 mod recording;

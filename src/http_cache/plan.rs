@@ -1,5 +1,6 @@
 //! Decides what to do about a request that found no fresh response.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,10 +15,12 @@ use super::policy::storage::Credentials;
 use super::policy::variant::{self, Audience};
 use super::report::{Outcome, Reason};
 use crate::cache::store::{Entry, Fill, Found, Turn};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind};
+use crate::middleware::Rejection;
 
-/// A request waits once to learn what the response varies by, and once for its own variant.
-const MAX_WAITS: usize = 2;
+/// A request waits to learn what the response varies by, and then for its own variant: twice if
+/// the first call for it began too early.
+const MAX_WAITS: usize = 3;
 
 pub(super) enum Plan {
     Reply(Hit, Outcome),
@@ -36,69 +39,164 @@ pub(super) struct Forwarding {
     /// When the [`Stored::Pass`] that was found should be stored again.
     pub(super) pass_due: Option<Instant>,
     pub(super) found_at: Instant,
+    pub(super) has_redis_failed: bool,
+}
+
+/// How a wait for other requests ended.
+enum Waited {
+    Turn(Turn<Stored>),
+    /// With the entry of a variant that is not the request's, and its label.
+    OtherVariant(Entry<Stored>, Bytes),
 }
 
 impl Engine {
+    /// Once Redis has failed a request, the request asks it nothing more, and waits only for
+    /// others in this process. The rejection is that of `on_failure`.
     pub(super) async fn plan(
         &self,
         lookup: &Lookup,
         request: &HeaderMap,
-        mut found: Found<Stored>,
-    ) -> Result<Plan> {
+        found: crate::Result<Found<Stored>>,
+    ) -> Result<Plan, Rejection> {
+        let came_at = Instant::now();
         let selects = lookup.selector(request);
         let query = lookup.query(&selects);
-        let mut patience = self.settings.store.max_wait;
+        let (mut found, mut failure) = self.accept(found)?;
         let mut waits = 0;
         let mut forwarding = loop {
             let mut forwarding = Forwarding::after(&found);
+            let is_offline = failure.is_some();
+            forwarding.has_redis_failed = is_offline;
             if let Some(plan) = forwarding.shortcut(lookup) {
                 return Ok(plan);
             }
             if lookup.wishes_for(|wishes| wishes.only_if_cached) {
                 return Ok(Plan::NotCached);
             }
-            if !forwarding.may_store(lookup) {
+            if !forwarding.may_store(lookup) || (is_offline && self.offline_passes.has(lookup)) {
                 return Ok(Plan::Forward(forwarding));
             }
             if waits == MAX_WAITS || !is_worth_sharing(lookup, &found) {
                 break forwarding;
             }
+            waits += 1;
             let known = forwarding.stale.as_ref();
             let flight = flight(lookup, request, known, found.other_variant.as_ref());
-            match timeout(patience, self.store.fill(query, &flight)).await {
-                Ok(Turn::Fill(fill)) => {
+            let is_blind = known.is_none() && variant::names_of(&flight).is_empty();
+            let wait = self.wait(lookup, request, &flight, is_blind, failure.as_ref());
+            let patience = (self.settings.store.max_wait).saturating_sub(came_at.elapsed());
+            let Ok(waited) = timeout(patience, wait).await else {
+                break forwarding;
+            };
+            if is_offline && waited.was_in_vain() {
+                self.offline_passes.add(lookup);
+            }
+            match waited {
+                Waited::OtherVariant(_, label) => found.other_variant = Some(label),
+                Waited::Turn(Turn::Fill(fill)) => {
                     forwarding.fill = Some(fill);
                     break forwarding;
                 }
-                Ok(Turn::Filled(entry)) => match Hit::of(&entry) {
+                Waited::Turn(Turn::Filled(entry)) => match Hit::of(&entry) {
+                    Some(hit) if hit.cached.may_be_outdated(came_at, is_offline) => {}
+                    Some(hit) if is_offline => {
+                        return Ok(Plan::Reply(hit, Outcome::CollapsedWithoutRedis));
+                    }
                     Some(hit) => {
                         return Ok(Plan::Reply(hit, Outcome::Collapsed(forwarding.reason)));
                     }
                     None => found.entry = Some(entry),
                 },
-                Ok(Turn::Unsuitable) => found = self.store.get(query).await?,
-                Ok(Turn::Failed(_)) => match forwarding.cover_for_error(lookup) {
+                Waited::Turn(Turn::Unsuitable) if is_offline => break forwarding,
+                Waited::Turn(Turn::Unsuitable) => {
+                    (found, failure) = self.accept(self.store.get(query).await)?;
+                }
+                Waited::Turn(Turn::Failed(error)) if error.kind() != ErrorKind::Application => {
+                    (found, failure) = self.accept(Err(error))?;
+                }
+                Waited::Turn(Turn::Failed(_)) => match forwarding.cover_for_error(lookup) {
                     Some(hit) => {
                         return Ok(Plan::Reply(hit, Outcome::StaleOnError(forwarding.reason)));
                     }
                     None => break forwarding,
                 },
-                Err(_) => break forwarding,
             }
-            patience = patience.saturating_sub(forwarding.found_at.elapsed());
-            waits += 1;
         };
-        let fill = match forwarding.fill.take() {
-            Some(fill) => fill,
-            None => self.store.fill_alone(query).await,
-        };
-        if let Some(error) = fill.failure()
-            && self.settings.options.tolerate(error.clone()).is_err()
-        {
-            return Err(error.clone());
+        if failure.is_none() && forwarding.fill.is_none() {
+            forwarding.fill = Some(self.store.fill_alone(query).await);
         }
-        forwarding.fill = Some(fill);
+        if let Some(error) = forwarding.fill.as_ref().and_then(Fill::failure).cloned() {
+            forwarding.has_redis_failed = true;
+            if let Err(rejection) = self.settings.options.tolerate(error.clone()) {
+                // Those who wait would otherwise try Redis one after the other.
+                if let Some(fill) = forwarding.fill {
+                    fill.fail(error);
+                }
+                return Err(rejection);
+            }
+        }
         Ok(Plan::Forward(forwarding))
+    }
+
+    /// A failed lookup that is let through has found nothing.
+    fn accept(
+        &self,
+        found: crate::Result<Found<Stored>>,
+    ) -> Result<(Found<Stored>, Option<Error>), Rejection> {
+        let error = match found {
+            Ok(found) => return Ok((found, None)),
+            Err(error) => error,
+        };
+        self.settings.options.tolerate(error.clone())?;
+        let nothing = Found {
+            entry: None,
+            other_variant: None,
+        };
+        Ok((nothing, Some(error)))
+    }
+
+    /// A request that `is_blind` to `Vary` also stops at any variant that shows it. It would
+    /// otherwise load its own beside those who know, and wait under another name.
+    async fn wait(
+        &self,
+        lookup: &Lookup,
+        request: &HeaderMap,
+        flight: &[u8],
+        is_blind: bool,
+        failure: Option<&Error>,
+    ) -> Waited {
+        let (is_own, other) = (lookup.selector(request), OnceLock::new());
+        let selects = |label: &[u8]| {
+            if is_own(label) {
+                return true;
+            }
+            let shows_vary = is_blind && !variant::names_of(label).is_empty();
+            if shows_vary {
+                other.get_or_init(|| Bytes::copy_from_slice(label));
+            }
+            shows_vary
+        };
+        let query = lookup.query(&selects);
+        let turn = match failure {
+            Some(failure) => self.store.fill_offline(query, flight, failure).await,
+            None => self.store.fill(query, flight).await,
+        };
+        match (turn, other.get()) {
+            (Turn::Filled(entry), Some(label)) => Waited::OtherVariant(entry, label.clone()),
+            (turn, _) => Waited::Turn(turn),
+        }
+    }
+}
+
+impl Waited {
+    /// Whether the response that was waited for could not be shared.
+    fn was_in_vain(&self) -> bool {
+        match self {
+            Self::OtherVariant(entry, _) | Self::Turn(Turn::Filled(entry)) => {
+                matches!(*entry.value, Stored::Pass)
+            }
+            Self::Turn(turn) => matches!(turn, Turn::Unsuitable),
+        }
     }
 }
 
@@ -119,6 +217,7 @@ impl Forwarding {
             pass_due: pass.and_then(|pass| now.checked_add(until_due(pass))),
             stale,
             found_at: now,
+            has_redis_failed: false,
         })
     }
 

@@ -27,6 +27,7 @@ pub(super) enum Outcome {
     StaleHit,
     /// Another request's response was waited for.
     Collapsed(Reason),
+    CollapsedWithoutRedis,
     Forwarded(Reason),
     /// The response is being stored.
     Stored(Reason),
@@ -87,7 +88,7 @@ impl Outcome {
             Self::Forwarded(_) | Self::OnlyIfCached => "pass",
             Self::Revalidated(_) => "revalidated",
             Self::Bypass | Self::Method => "bypass",
-            Self::RedisFailed => "error",
+            Self::RedisFailed | Self::CollapsedWithoutRedis => "error",
         }
     }
 }
@@ -98,6 +99,7 @@ impl fmt::Display for Outcome {
             Self::LocalHit | Self::Hit => f.write_str("hit"),
             Self::StaleHit => f.write_str("hit; detail=stale"),
             Self::Collapsed(reason) => write!(f, "fwd={reason}; collapsed"),
+            Self::CollapsedWithoutRedis => f.write_str("fwd=bypass; collapsed; detail=unavailable"),
             Self::Forwarded(reason) => write!(f, "fwd={reason}"),
             Self::Stored(reason) => write!(f, "fwd={reason}; stored"),
             Self::Revalidated(reason) => write!(f, "fwd={reason}; fwd-status=304"),

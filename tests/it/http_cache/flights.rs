@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::rig::{Rig, status, texts};
+use super::rig::{Origin, Replica, Rig, layer, status, texts};
 use crate::support::eventually;
 
 #[tokio::test]
@@ -69,9 +69,27 @@ async fn c3_waiters_get_their_own_variant() {
         .await;
     rig.origin.release();
     assert_eq!(texts(german).await, ["call 1"]);
-    assert!(!texts(french).await.contains(&"call 1".to_owned()));
-    // One replica may take its turn before it learns what the response varies by.
-    assert!(rig.origin.calls() <= 3);
+    assert_eq!(texts(french).await, ["call 2"]);
+    assert_eq!(rig.origin.calls(), 2);
+}
+
+#[tokio::test]
+async fn a_replica_that_waited_for_another_variant_joins_the_load_of_its_own() {
+    let rig = Rig::new().await;
+    let elsewhere = Origin::default();
+    let third = Replica::new(layer(&rig.backend.connect().await), elsewhere.router()).await;
+    let german = third.spawn("/ | x-hold: 1 | > vary: x-lang | x-lang: de");
+    elsewhere.until_called(1).await;
+    let french = "/ | x-hold: 1 | > vary: x-lang | x-lang: fr";
+    let mut crowd = rig.crowd(3, french).await;
+    elsewhere.release();
+    german.await.unwrap();
+    rig.origin.until_called(1).await;
+    // These know what the response varies by from the start.
+    crowd.extend(rig.crowd(3, french).await);
+    rig.origin.release();
+    assert_eq!(texts(crowd).await, ["call 1"]);
+    assert_eq!(rig.origin.calls(), 1);
 }
 
 #[tokio::test]

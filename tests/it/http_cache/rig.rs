@@ -27,7 +27,7 @@ pub(crate) fn layer(redis: &Redis) -> CacheLayer {
 #[derive(Clone, Default)]
 pub(crate) struct Origin {
     requests: Arc<Mutex<Vec<HeaderMap>>>,
-    released: CancellationToken,
+    released: Arc<Mutex<CancellationToken>>,
 }
 
 impl Origin {
@@ -43,7 +43,8 @@ impl Origin {
             requests.len()
         };
         if request.contains_key("x-hold") {
-            self.released.cancelled().await;
+            let released = self.released.lock().clone();
+            released.cancelled().await;
         }
         let lines = |name| {
             request
@@ -77,7 +78,11 @@ impl Origin {
     }
 
     pub(crate) fn release(&self) {
-        self.released.cancel();
+        self.released.lock().cancel();
+    }
+
+    pub(crate) fn hold_again(&self) {
+        *self.released.lock() = CancellationToken::new();
     }
 }
 
