@@ -1,17 +1,44 @@
-//! Redis patterns as tower middleware.
+//! Redis's well-known patterns as tower middleware, for services that run several replicas.
+//!
+//! Make one [`Redis`] handle, and build layers and services from it. The layers go unchanged on
+//! axum (feature `axum08`), tonic (feature `tonic014`) and hyper.
+//!
+//! ```no_run
+//! use axum::{Router, routing::get};
+//! use redis_layers::{Key, Quota, RateLimitLayer, Redis};
+//!
+//! # async fn run() -> redis_layers::Result<()> {
+//! let redis = Redis::connect("redis://127.0.0.1").await?;
+//! let limit = RateLimitLayer::new(&redis, "api", Quota::per_minute(100), Key::client_ip());
+//! let app: Router = Router::new().route("/", get(async || "hello")).layer(limit);
+//! # Ok(()) }
+//! ```
+//!
+//! Each pattern is a module behind a feature of its name, and all are on by default. The package's
+//! `docs` directory holds the manual.
 
-// Shared machinery is unused when the patterns that need it are switched off.
-#[allow(dead_code, unused_imports, unused_macros)]
+// Shared machinery is partly unused when the patterns that need it are switched off.
+#![cfg_attr(
+    not(all(
+        feature = "axum08",
+        feature = "http-cache",
+        feature = "idempotency",
+        feature = "leaderboard",
+        feature = "lock",
+        feature = "pubsub",
+        feature = "queue",
+        feature = "rate-limit",
+        feature = "session",
+    )),
+    allow(dead_code, unused_imports, unused_macros)
+)]
+#![cfg_attr(not(test), warn(clippy::future_not_send))]
+
 mod client;
-#[allow(dead_code, unused_imports, unused_macros)]
 mod codec;
-#[allow(dead_code, unused_imports, unused_macros)]
 mod compat;
-#[allow(dead_code, unused_imports, unused_macros)]
 mod error;
-#[allow(dead_code, unused_imports, unused_macros)]
 mod middleware;
-#[allow(dead_code, unused_imports, unused_macros)]
 mod telemetry;
 
 #[cfg(feature = "bloom")]
@@ -60,3 +87,10 @@ pub use rate_limit::{Quota, RateLimitLayer};
 #[cfg(feature = "session")]
 #[doc(no_inline)]
 pub use session::{Session, SessionLayer};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/layers.md")]
+#[doc = include_str!("../docs/grpc.md")]
+#[doc = include_str!("../docs/operations.md")]
+struct Manual;
