@@ -66,13 +66,13 @@ fn tag(product: i64) -> String {
 async fn product(State(catalog): State<Catalog>, Path(id): Path<i64>) -> Answer<impl IntoResponse> {
     let price = catalog.database.price(id).await?;
     tokio::time::sleep(RENDER_TIME).await;
-    let price = price.ok_or(NO_SUCH_PRODUCT)?;
     let render_id = format!("{:016x}", fastrand::u64(..));
+    let page = price.map(|price| Json(json!({ "id": id, "price": price, "render_id": render_id })));
     Ok((
         // Without `public`, visitors who have a cookie would not share the page.
         [(CACHE_CONTROL, "public")],
         Extension(CacheTags::new([tag(id)])),
-        Json(json!({ "id": id, "price": price, "render_id": render_id })),
+        page.ok_or(NO_SUCH_PRODUCT),
     ))
 }
 

@@ -1,5 +1,6 @@
 //! Every pattern under load at once, through one fault at a time. Each has its `workload`.
 
+mod acl;
 mod commands;
 mod rig;
 #[allow(dead_code)]
@@ -84,7 +85,10 @@ async fn weather(fault: Fault) {
         counters.push((name, Arc::clone(&successes)));
         workloads.push(workload(Storm {
             fault,
-            backend: rig.backend.clone(),
+            backend: match fault {
+                Fault::LeastAcl => acl::restricted(&rig.backend, name),
+                _ => rig.backend.clone(),
+            },
             over: over.clone(),
             successes,
         }));
@@ -95,10 +99,7 @@ async fn weather(fault: Fault) {
         }
         for (name, successes) in &counters {
             let what = format!("{name} works {when} {fault:?}");
-            eventually(&what, async || {
-                successes.load(SeqCst) >= PROOF || Arc::strong_count(successes) == 1
-            })
-            .await;
+            eventually(&what, async || successes.load(SeqCst) >= PROOF).await;
         }
     };
     let mut workloads = join_all(workloads);
@@ -114,6 +115,9 @@ async fn weather(fault: Fault) {
         _ = &mut workloads => panic!("the workloads ended before the storm"),
     }
     soon("the workloads to check their invariants", workloads).await;
+    if fault == Fault::LeastAcl {
+        acl::assert_nothing_was_denied(&rig.backend);
+    }
 }
 
 macro_rules! faults {
@@ -145,4 +149,5 @@ faults! {
     sentinel_failover: SentinelFailover,
     cluster_failover: ClusterFailover,
     slot_migration: SlotMigration,
+    least_acl: LeastAcl,
 }

@@ -39,7 +39,7 @@ impl Rig {
                 std::thread::sleep(SPAN);
                 backend.server().thaw();
             }),
-            Fault::ScriptFlush => Self::on(Backend::private(), |backend| {
+            Fault::ScriptFlush | Fault::LeastAcl => Self::on(Backend::private(), |backend| {
                 repeat(|| backend.run(("SCRIPT", "FLUSH")));
             }),
             Fault::OutOfMemory => Self::on(Backend::private(), |backend| {
