@@ -1,6 +1,6 @@
 //! The servers for each fault, and the fault itself.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -76,7 +76,7 @@ impl Rig {
                 let cluster = TestCluster::start();
                 Self::on(cluster.backend(), move |backend| {
                     let keys = backend.keys();
-                    let slots: HashSet<u16> = keys.iter().map(|key| cluster.slot_of(key)).collect();
+                    let slots: BTreeSet<u16> = keys.iter().map(|key| cluster.slot_of(key)).collect();
                     for &slot in &slots {
                         cluster.begin_migration(slot);
                     }
