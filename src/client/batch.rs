@@ -16,6 +16,10 @@ use crate::error::{Error, ErrorKind, Result};
 /// Bounds memory between a server going silent and its breaker opening.
 const MAX_WAITING: usize = 65_536;
 
+/// A queue this long goes at once if it holds half of all that wait, so that Redis works on it while
+/// the process reads the next requests.
+const MIN_EARLY_BATCH: usize = 16;
+
 /// Work that is cheaper for many requests together.
 pub(crate) trait Batch: Send + Sync + 'static {
     type Request: Send + 'static;
@@ -73,25 +77,32 @@ impl<B: Batch> Batcher<B> {
                 "too many operations are already waiting for Redis",
             ));
         }
-        let reply = self.enqueue(group, request);
+        let reply = self.enqueue(group, request, others);
         reply
             .await
             .unwrap_or_else(|_| Err(Error::unexpected_reply()))
     }
 
-    fn enqueue(&self, group: u16, request: B::Request) -> oneshot::Receiver<Result<B::Reply>> {
+    fn enqueue(
+        &self,
+        group: u16,
+        request: B::Request,
+        others: usize,
+    ) -> oneshot::Receiver<Result<B::Reply>> {
         let (reply, receiver) = oneshot::channel();
-        let is_first = {
-            let mut queue = self.0.queue.lock();
-            queue.push(Queued {
-                group,
-                request,
-                reply,
-            });
-            queue.len() == 1
-        };
-        if is_first {
+        let mut queue = self.0.queue.lock();
+        queue.push(Queued {
+            group,
+            request,
+            reply,
+        });
+        if queue.len() == 1 {
+            drop(queue);
             tokio::spawn(Flush(Some(Arc::clone(&self.0))).run());
+        } else if queue.len() >= MIN_EARLY_BATCH.max(others / 2) {
+            let queued = std::mem::take(&mut *queue);
+            drop(queue);
+            tokio::spawn(send(Arc::clone(&self.0), queued));
         }
         receiver
     }
@@ -112,22 +123,26 @@ impl<B: Batch> Flush<B> {
     async fn run(mut self) {
         tokio::task::yield_now().await;
         let Some(shared) = self.0.take() else { return };
-        let mut queued = std::mem::take(&mut *shared.queue.lock());
-        queued.retain(|entry| !entry.reply.is_closed());
-        queued.sort_by_key(|entry| entry.group);
-
-        let mut batches = Vec::new();
-        let mut queued = queued.into_iter().peekable();
-        while let Some(group) = queued.peek().map(|entry| entry.group) {
-            let (requests, senders) =
-                std::iter::from_fn(|| queued.next_if(|entry| entry.group == group))
-                    .take(B::MAX_SIZE)
-                    .map(|entry| (entry.request, entry.reply))
-                    .unzip();
-            batches.push(answer(&shared.batch, requests, senders));
-        }
-        join_all(batches).await;
+        let queued = std::mem::take(&mut *shared.queue.lock());
+        send(shared, queued).await;
     }
+}
+
+async fn send<B: Batch>(shared: Arc<Shared<B>>, mut queued: Vec<Queued<B>>) {
+    queued.retain(|entry| !entry.reply.is_closed());
+    queued.sort_by_key(|entry| entry.group);
+
+    let mut batches = Vec::new();
+    let mut queued = queued.into_iter().peekable();
+    while let Some(group) = queued.peek().map(|entry| entry.group) {
+        let (requests, senders) =
+            std::iter::from_fn(|| queued.next_if(|entry| entry.group == group))
+                .take(B::MAX_SIZE)
+                .map(|entry| (entry.request, entry.reply))
+                .unzip();
+        batches.push(answer(&shared.batch, requests, senders));
+    }
+    join_all(batches).await;
 }
 
 impl<B: Batch> Drop for Flush<B> {

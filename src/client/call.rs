@@ -52,7 +52,7 @@ impl Redis {
         keys: impl IntoIterator<Item = &'k KeyName, IntoIter: Clone>,
     ) -> Call<'_> {
         let keys = keys.into_iter();
-        let first = keys.clone().next().map_or("", KeyName::as_str);
+        let first = keys.clone().next().map_or(&[][..], KeyName::as_ref);
         let mut call = self.command_at("EVALSHA", first);
         call.script = Some(script);
         call.command.arg(script.hash()).arg(keys.clone().count());

@@ -1,5 +1,6 @@
 //! Key names: `prefix:kind:name:{part}:suffix`.
 
+use std::fmt;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -7,6 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use redis::{RedisWrite, ToRedisArgs};
 use sha2::{Digest, Sha256};
+use smallvec::SmallVec;
 
 use super::handle::Redis;
 
@@ -24,51 +26,62 @@ pub(crate) struct Keyspace(Arc<str>);
 impl Keyspace {
     /// `kind` names the pattern and its format version, such as `lock1`.
     pub(crate) fn new(redis: &Redis, kind: &'static str, name: &str) -> Self {
-        let mut base = format!("{}:{kind}:", redis.prefix());
-        push_escaped(&mut base, name.as_bytes(), IN_SEGMENT);
-        Self(base.into())
+        let base = KeyName(format!("{}:{kind}", redis.prefix()).as_bytes().into());
+        Self(base.child(name).as_str().into())
     }
 
     /// `prefix:kind:name:{part}`. The part alone decides the slot, and may be anything.
     pub(crate) fn key(&self, part: impl AsRef<[u8]>) -> KeyName {
-        let part = part.as_ref();
-        let mut key = String::with_capacity(self.0.len() + part.len().min(MAX_PART_BYTES) + 8);
-        key.push_str(&self.0);
-        key.push_str(":{");
-        push_escaped(&mut key, part, IN_PART);
-        key.push('}');
+        let mut key = Text::from_slice(self.0.as_bytes());
+        key.extend_from_slice(b":{");
+        push_escaped(&mut key, part.as_ref(), IN_PART);
+        key.push(b'}');
         KeyName(key)
     }
 
     /// `prefix:kind:name`, for a channel or a key that is used alone.
     pub(crate) fn root(&self) -> KeyName {
-        KeyName(self.0.to_string())
+        KeyName(self.0.as_bytes().into())
     }
 }
 
 /// The full name of a key. It is printable ASCII.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct KeyName(String);
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct KeyName(Text);
+
+/// Usual names fit inline. An allocation that waits for Redis costs several times a short-lived one.
+type Text = SmallVec<[u8; 64]>;
 
 impl KeyName {
     /// `self:segment`, in the same slot. The segment may be anything.
     pub(crate) fn child(&self, segment: impl AsRef<[u8]>) -> Self {
-        let segment = segment.as_ref();
-        let mut key = String::with_capacity(self.0.len() + segment.len().min(MAX_PART_BYTES) + 1);
-        key.push_str(&self.0);
-        key.push(':');
-        push_escaped(&mut key, segment, IN_SEGMENT);
+        let Self(mut key) = self.clone();
+        key.push(b':');
+        push_escaped(&mut key, segment.as_ref(), IN_SEGMENT);
         Self(key)
     }
 
     pub(crate) fn as_str(&self) -> &str {
-        &self.0
+        str::from_utf8(&self.0).unwrap_or_default()
+    }
+}
+
+/// `SmallVec` itself would clone a byte at a time.
+impl Clone for KeyName {
+    fn clone(&self) -> Self {
+        Self(Text::from_slice(&self.0))
+    }
+}
+
+impl fmt::Debug for KeyName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
     }
 }
 
 impl AsRef<[u8]> for KeyName {
     fn as_ref(&self) -> &[u8] {
-        self.0.as_bytes()
+        &self.0
     }
 }
 
@@ -78,18 +91,18 @@ impl ToRedisArgs for KeyName {
     }
 }
 
-fn push_escaped(key: &mut String, text: &[u8], escaped: &'static AsciiSet) {
+fn push_escaped(key: &mut Text, text: &[u8], escaped: &'static AsciiSet) {
     let start = key.len();
     if text.len() <= MAX_PART_BYTES {
-        key.extend(percent_encode(text, escaped));
+        percent_encode(text, escaped).for_each(|piece| key.extend_from_slice(piece.as_bytes()));
     }
     if text.is_empty() {
         // Redis ignores an empty hash tag.
-        key.push('#');
+        key.push(b'#');
     } else if key.len() == start || key.len() - start > MAX_PART_BYTES {
         key.truncate(start);
-        key.push('#');
-        key.push_str(&digest(text));
+        key.push(b'#');
+        key.extend_from_slice(digest(text).as_bytes());
     }
 }
 
@@ -128,7 +141,7 @@ mod tests {
 
     #[test]
     fn names_keep_their_stored_form() {
-        let name = |part: &str| keyspace().key(part).child("a:b").0;
+        let name = |part: &str| keyspace().key(part).child("a:b").as_str().to_owned();
         assert_eq!(name("user:7"), "rl:test1:name:{user:7}:a%3Ab");
         assert_eq!(name("{é} #"), "rl:test1:name:{%7B%C3%A9%7D%20%23}:a%3Ab");
         assert_eq!(name(""), "rl:test1:name:{#}:a%3Ab");

@@ -1,6 +1,6 @@
 //! Remembers which URLs are not worth waiting for, while Redis cannot.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::lookup::Lookup;
 use crate::client::digest;
@@ -8,22 +8,23 @@ use crate::client::digest;
 /// How long a pass lasts at least.
 pub(super) const PASS_TTL: Duration = Duration::from_secs(10);
 
-const MAX_PASSES: u64 = 10_000;
+const MAX_PASSES: usize = 10_000;
 
-pub(super) struct OfflinePasses(moka::sync::Cache<String, ()>);
+/// When each pass was made.
+pub(super) struct OfflinePasses(quick_cache::sync::Cache<String, Instant>);
 
 impl OfflinePasses {
     pub(super) fn new() -> Self {
-        let passes = moka::sync::Cache::builder().max_capacity(MAX_PASSES);
-        Self(passes.time_to_live(PASS_TTL).build())
+        Self(quick_cache::sync::Cache::new(MAX_PASSES))
     }
 
     pub(super) fn add(&self, lookup: &Lookup) {
-        self.0.insert(name(lookup), ());
+        self.0.insert(name(lookup), Instant::now());
     }
 
     pub(super) fn has(&self, lookup: &Lookup) -> bool {
-        self.0.contains_key(&name(lookup))
+        let made = self.0.get(&name(lookup));
+        made.is_some_and(|made| made.elapsed() < PASS_TTL)
     }
 }
 

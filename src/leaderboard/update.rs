@@ -79,7 +79,10 @@ impl<D: 'static> Leaderboard<D> {
     }
 
     /// Replaces the data of a member, and says whether it is on this board.
-    pub async fn set_data(&self, member: &str, data: &D) -> Result<bool> {
+    pub async fn set_data(&self, member: &str, data: &D) -> Result<bool>
+    where
+        D: Sync,
+    {
         let change = self.encode(data).map(|data| Change {
             data: Some(data),
             ..Change::of(Step::SetData, member)

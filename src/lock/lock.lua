@@ -24,7 +24,47 @@ local time = redis.call('TIME')
 local now_us = time[1] * 1000000 + time[2]
 local now = math.floor(now_us / 1000)
 local new_fence = string.format(' %d', now_us)
-local out_of_reach = {}
+local out_of_reach, replies, decided = {}, {}, 0
+
+-- A shortcut for the usual steps, which take a free lock or give up one that nobody waits for. It
+-- stops at the first other step, so the order holds. Releases share one read and one delete.
+if not is_cluster then
+  local values, released, is_touched = {}, {}, {}
+  local leaving, leaving_steps = {}, {}
+  for step = 1, #KEYS do
+    if ARGV[3 * step + 2] == 'leave' then
+      leaving[#leaving + 1], leaving_steps[step] = KEYS[step], #leaving + 1
+    end
+  end
+  if leaving[1] then
+    values = redis.call('MGET', unpack(leaving))
+  end
+  for step, key in ipairs(KEYS) do
+    local action, token = ARGV[3 * step + 2], ARGV[3 * step + 3]
+    if is_touched[key] or action == 'renew' then
+      break
+    elseif action == 'leave' then
+      local holder, fence = string.match(values[leaving_steps[step]] or '', '^(%S+) (%d+)$')
+      if holder ~= token then
+        break
+      end
+      released[#released + 1], replies[step] = key, tonumber(fence)
+    else
+      local taken = redis.pcall('SET', key, token .. new_fence, 'NX', 'PX', ARGV[3 * step + 4])
+      if not (taken and taken.ok) then
+        break
+      end
+      replies[step] = now_us
+    end
+    is_touched[key], decided = true, step
+  end
+  if released[1] then
+    redis.call('DEL', unpack(released))
+  end
+  if decided == #KEYS then
+    return replies
+  end
+end
 
 -- The holder and the next in line, each followed by its fence.
 local function front_of(key)
@@ -197,8 +237,8 @@ local function leave(key, token)
   return fence
 end
 
-local replies = {}
-for step, key in ipairs(KEYS) do
+for step = decided + 1, #KEYS do
+  local key = KEYS[step]
   local action, token, lease = ARGV[3 * step + 2], ARGV[3 * step + 3], ARGV[3 * step + 4]
   if action == 'leave' then
     replies[step] = leave(key, token)

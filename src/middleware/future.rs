@@ -24,6 +24,7 @@ pin_project! {
         Inner { #[pin] future: F, headers: Vec<(HeaderName, HeaderValue)> },
         Ready { response: Option<Response<ResponseBody<B>>> },
         Boxed { future: BoxFuture<'static, Result<Response<ResponseBody<B>>, E>> },
+        Later { future: BoxFuture<'static, ResponseFuture<F, B, E>> },
     }
 }
 
@@ -47,6 +48,14 @@ impl<F, B, E> ResponseFuture<F, B, E> {
         }
     }
 
+    /// Goes on as `future` decides. The box then need not hold the inner service's future.
+    pub(crate) fn later(future: impl Future<Output = Self> + Send + 'static) -> Self {
+        let future = Box::pin(future);
+        Self {
+            kind: Kind::Later { future },
+        }
+    }
+
     pub(crate) fn boxed(
         future: impl Future<Output = Result<Response<ResponseBody<B>>, E>> + Send + 'static,
     ) -> Self {
@@ -63,8 +72,8 @@ where
 {
     type Output = Result<Response<ResponseBody<B>>, E>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.project().kind.project() {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.as_mut().project().kind.project() {
             KindProjection::Inner { future, headers } => {
                 let mut response = ready!(future.poll(cx))?;
                 for (name, value) in headers.drain(..) {
@@ -76,6 +85,11 @@ where
                 response.take().map(Ok).map_or(Poll::Pending, Poll::Ready)
             }
             KindProjection::Boxed { future } => future.as_mut().poll(cx),
+            KindProjection::Later { future } => {
+                let next = ready!(future.as_mut().poll(cx));
+                self.set(next);
+                self.poll(cx)
+            }
         }
     }
 }

@@ -75,12 +75,18 @@ impl<T: 'static> WatchedValue<T> {
     }
 
     /// Stores `value`, and tells every watcher.
-    pub async fn set(&self, value: &T) -> Result<()> {
+    pub async fn set(&self, value: &T) -> Result<()>
+    where
+        T: Sync,
+    {
         self.run(("set", self.encode(value)?)).await.map(drop)
     }
 
     /// Stores `value` unless there is one already, and says whether it did.
-    pub async fn set_if_absent(&self, value: &T) -> Result<bool> {
+    pub async fn set_if_absent(&self, value: &T) -> Result<bool>
+    where
+        T: Sync,
+    {
         let (existed, _) = self.run(("set_if_absent", self.encode(value)?)).await?;
         Ok(!existed)
     }

@@ -56,7 +56,7 @@ impl<T: Send + Sync + 'static> Watcher<T> {
     }
 }
 
-impl<T> Watcher<T> {
+impl<T: Send + Sync> Watcher<T> {
     /// The latest value, without asking Redis. `None` if there is none.
     pub fn current(&self) -> Option<Arc<T>> {
         self.latest.borrow().value.clone()
@@ -88,7 +88,7 @@ struct Refresher<T> {
     _listener: Listener,
 }
 
-impl<T: 'static> Refresher<T> {
+impl<T: Send + Sync + 'static> Refresher<T> {
     async fn run(mut self, outdated: Arc<Notify>) {
         let log = LogThrottle::default();
         let mut pause = self.source.refresh_interval;

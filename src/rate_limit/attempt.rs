@@ -69,7 +69,7 @@ impl Attempt {
 
     /// Asks Redis whether the cost would fit, and takes nothing.
     pub async fn peek(self) -> Result<Decision> {
-        let mut charge = Charge::new(self.shares?, self.cost)?;
+        let mut charge = Charge::new(self.shares?.into(), self.cost)?;
         charge.decide(Operation::Peek).await
     }
 
@@ -90,7 +90,7 @@ impl Attempt {
 
     /// Gives the cost back, up to what is in use. A block period goes on.
     pub async fn refund(self) -> Result<()> {
-        let shares = Share::without_repeats(self.shares?);
+        let shares = Share::without_repeats(self.shares?.into());
         let refunds = shares.iter().map(|share| share.refund(self.cost));
         let refunds = futures_util::future::join_all(refunds).await;
         refunds.into_iter().try_for_each(|refund| refund.map(drop))
@@ -105,7 +105,7 @@ impl Attempt {
     }
 
     async fn decide(self, operation: Operation) -> Result<Decision> {
-        let mut charge = Charge::new(self.shares?, self.cost)?;
+        let mut charge = Charge::new(self.shares?.into(), self.cost)?;
         match charge.decide_locally() {
             Some(decision) => Ok(decision),
             None => charge.decide(operation).await,

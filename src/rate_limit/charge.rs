@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
-use super::decision::{Basis, Decision, Usage};
+use super::decision::{Basis, Decision, Usage, Usages};
 use super::plan;
-use super::share::{Payment, Share};
+use super::share::{Payment, Share, Shares};
 use super::store::{Operation, Request};
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry;
@@ -14,12 +14,12 @@ use crate::telemetry;
 pub(super) const DECISIONS: &str = "redis_layers_rate_limit_decisions_total";
 
 pub(super) struct Charge {
-    shares: Vec<Share>,
+    shares: Shares,
     cost: u64,
 }
 
 impl Charge {
-    pub(super) fn new(shares: Vec<Share>, cost: u64) -> Result<Self> {
+    pub(super) fn new(shares: Shares, cost: u64) -> Result<Self> {
         let shares = Share::without_repeats(shares);
         plan::fit_one_decision(shares.iter().map(|share| &share.budget.plan))?;
         for share in &shares {
@@ -102,7 +102,7 @@ impl Charge {
 
     fn conclude(&mut self, basis: Basis, is_counted: bool) -> Decision {
         let is_allowed = !self.shares.iter().any(Share::refuses);
-        let mut usages = Vec::new();
+        let mut usages = Usages::new();
         for share in &mut self.shares {
             if !is_allowed {
                 share.put_back(self.cost);
@@ -133,9 +133,9 @@ impl Charge {
     }
 
     /// Gives back what an allowed request paid, and says how its budgets stand then.
-    pub(super) async fn refund(&self) -> Result<Vec<Usage>> {
+    pub(super) async fn refund(&self) -> Result<Usages> {
         let paid = (self.shares.iter()).filter(|share| share.payment != Payment::None);
-        let mut usages = Vec::new();
+        let mut usages = Usages::new();
         for refunded in join_all(paid.map(|share| share.refund(self.cost))).await {
             usages.append(&mut refunded?);
         }
@@ -155,11 +155,14 @@ async fn ask(shares: &mut [Share], operation: Operation, cost: u64) -> Result<()
         budgets: open().map(|share| share.budget.clone()).collect(),
     };
     let asked = Instant::now();
-    let mut answer = first.limiter.submit(request).await?;
+    let answer = first.limiter.submit(request).await?;
     let is_allowed = !answer.usages.iter().any(Usage::refuses);
+    let mut usages = answer.usages.into_iter();
     for share in shares.iter_mut().filter(|share| !share.is_decided()) {
-        let rest = answer.usages.split_off(share.budget.plan.rules.len());
-        share.usages = std::mem::replace(&mut answer.usages, rest);
+        share.usages = usages
+            .by_ref()
+            .take(share.budget.plan.rules.len())
+            .collect();
         match (operation.is_check(), is_allowed) {
             (true, true) => share.payment = Payment::Redis(answer.at),
             (true, false) => share.remember_refusal(cost, asked),
@@ -170,11 +173,7 @@ async fn ask(shares: &mut [Share], operation: Operation, cost: u64) -> Result<()
 }
 
 /// Charges every slot at once, and refunds the others if one refuses.
-async fn ask_each_group(
-    shares: Vec<Share>,
-    operation: Operation,
-    cost: u64,
-) -> (Vec<Share>, Result<()>) {
+async fn ask_each_group(shares: Shares, operation: Operation, cost: u64) -> (Shares, Result<()>) {
     let mut groups: Vec<(Vec<usize>, Vec<Share>)> = Vec::new();
     for (position, share) in shares.into_iter().enumerate() {
         match (groups.iter_mut()).find(|(_, members)| members[0].can_join(&share)) {
@@ -191,7 +190,7 @@ async fn ask_each_group(
     let placed = groups.into_iter();
     let mut placed = Vec::from_iter(placed.flat_map(|(at, members)| at.into_iter().zip(members)));
     placed.sort_by_key(|(position, _)| *position);
-    let mut shares = Vec::from_iter(placed.into_iter().map(|(_, share)| share));
+    let mut shares = Shares::from_iter(placed.into_iter().map(|(_, share)| share));
 
     if shares.iter().any(Share::refuses) {
         let paid = (shares.iter_mut()).filter(|share| matches!(share.payment, Payment::Redis(_)));

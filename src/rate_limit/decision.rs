@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::plan::Rule;
 use super::quota::Quota;
 
@@ -32,6 +34,9 @@ pub struct Usage {
     /// Zero unless this quota refuses.
     pub(super) retry_after: Duration,
 }
+
+/// Most decisions have one quota, which then needs no allocation.
+pub(super) type Usages = SmallVec<[Usage; 1]>;
 
 impl Usage {
     pub(super) fn new(rule: &Arc<Rule>, remaining: u64) -> Self {
@@ -101,7 +106,7 @@ impl fmt::Debug for Usage {
 #[derive(Clone, Debug)]
 #[must_use = "the request may have been refused"]
 pub struct Decision {
-    pub(super) usages: Vec<Usage>,
+    pub(super) usages: Usages,
     pub(super) basis: Basis,
 }
 
@@ -139,7 +144,7 @@ impl Decision {
 
     pub(super) fn unchecked() -> Self {
         Self {
-            usages: Vec::new(),
+            usages: Usages::new(),
             basis: Basis::Unchecked,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::decision::Usage;
+use super::decision::{Usage, Usages};
 use super::local_map::{Expiring, LocalMap};
 use super::plan::Budget;
 use super::store::{Answer, RedisTime};
@@ -31,7 +31,7 @@ struct Block {
     units: u64,
     taken_at: RedisTime,
     /// How the budget stood in Redis without this block.
-    usages: Vec<Usage>,
+    usages: Usages,
     answered: Instant,
     expires: Instant,
 }
@@ -46,7 +46,7 @@ impl Expiring for Holding {
 
 pub(super) enum Spending {
     Spent {
-        usages: Vec<Usage>,
+        usages: Usages,
         taken_at: RedisTime,
     },
     /// The caller must ask Redis for a block of this size, and report to [`Leases::settle`].

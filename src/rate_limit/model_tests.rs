@@ -81,7 +81,7 @@ fn request(limiter: &RateLimiter, operation: Operation, units: u64) -> Request {
     Request {
         operation,
         units,
-        budgets,
+        budgets: budgets.into(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::decision::Usage;
+use super::decision::{Usage, Usages};
 use super::local_map::{Expiring, LocalMap};
 use super::plan::Budget;
 
@@ -14,7 +14,7 @@ pub(super) struct Refusals(LocalMap<Vec<Refusal>>);
 
 struct Refusal {
     cost: u64,
-    usages: Vec<Usage>,
+    usages: Usages,
     answered: Instant,
     until: Instant,
 }
@@ -27,7 +27,7 @@ impl Expiring for Vec<Refusal> {
 
 impl Refusals {
     /// How the budget stands, if it is known to refuse `cost`.
-    pub(super) fn recall(&self, budget: &Budget, cost: u64) -> Option<Vec<Usage>> {
+    pub(super) fn recall(&self, budget: &Budget, cost: u64) -> Option<Usages> {
         self.0.visit(budget, |refusals| {
             let refusal = refusals.iter().find(|refusal| refusal.cost == cost)?;
             let now = Instant::now();
@@ -60,7 +60,7 @@ impl Refusals {
                 refusals.reserve_exact(1);
                 refusals.push(Refusal {
                     cost,
-                    usages: usages.to_vec(),
+                    usages: usages.into(),
                     answered,
                     until,
                 });

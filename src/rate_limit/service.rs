@@ -12,7 +12,7 @@ use super::decision::{Basis, Decision};
 use super::headers;
 use super::layer::{Config, Policy, RateLimitLayer};
 use super::plan::Plan;
-use super::share::Share;
+use super::share::{Share, Shares};
 use super::store::Operation;
 use crate::error::Result;
 use crate::middleware::{
@@ -67,19 +67,20 @@ where
         let needs_response = config.refund_if.is_some() || !config.headers.only_appends();
         let local = match charge.decide_locally() {
             Some(decision) if !needs_response || !(decision.is_allowed() || config.is_shadow) => {
-                return match config.admit(Ok(decision), &mut parts) {
-                    Ok(headers) => {
-                        let response = self.inner.call(Request::from_parts(parts, body));
-                        ResponseFuture::inner_with(response, headers)
-                    }
-                    Err(rejection) => ResponseFuture::ready(config.reject(&parts, rejection)),
-                };
+                return config.pass_on(Ok(decision), &mut self.inner, parts, body);
             }
             local => local,
         };
 
         let config = Arc::clone(config);
         let mut inner = take_ready(&mut self.inner);
+        if !needs_response {
+            #[allow(clippy::async_yields_async, reason = "it runs outside the box")]
+            return ResponseFuture::later(async move {
+                let decision = charge.decide(Operation::Check).await;
+                config.pass_on(decision, &mut inner, parts, body)
+            });
+        }
         ResponseFuture::boxed(async move {
             let decision = match local {
                 Some(decision) => Ok(decision),
@@ -110,7 +111,7 @@ impl Config {
         if self.options.skips(request) {
             return Ok(None);
         }
-        let mut shares = Vec::with_capacity(1 + self.others.len());
+        let mut shares = Shares::with_capacity(1 + self.others.len());
         shares.push(self.first.share(self.route_plan(request), request)?);
         for policy in &self.others {
             shares.push(policy.share(None, request)?);
@@ -127,6 +128,22 @@ impl Config {
         let by_route = compat::route(request).and_then(|route| routes.get(route));
         let plan = by_route.or_else(|| routes.get(original_uri(request).path()));
         plan.cloned()
+    }
+
+    /// Refuses the request, or calls `inner` and appends the headers to whatever it answers.
+    fn pass_on<S: Service<Request<B>>, B, R>(
+        &self,
+        decision: Result<Decision>,
+        inner: &mut S,
+        mut request: Parts,
+        body: B,
+    ) -> ResponseFuture<S::Future, R, S::Error> {
+        match self.admit(decision, &mut request) {
+            Ok(headers) => {
+                ResponseFuture::inner_with(inner.call(Request::from_parts(request, body)), headers)
+            }
+            Err(rejection) => ResponseFuture::ready(self.reject(&request, rejection)),
+        }
     }
 
     /// The headers for the response, if the request goes on to the inner service.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::decision::Usage;
+use smallvec::{SmallVec, smallvec};
+
+use super::decision::{Usage, Usages};
 use super::leases::Spending;
 use super::limiter::RateLimiter;
 use super::plan::{Budget, Plan};
@@ -25,8 +27,10 @@ pub(super) struct Share {
     pub(super) budget: Budget,
     pub(super) payment: Payment,
     /// Empty until the share is decided.
-    pub(super) usages: Vec<Usage>,
+    pub(super) usages: Usages,
 }
+
+pub(super) type Shares = SmallVec<[Share; 1]>;
 
 impl Share {
     pub(super) fn new(limiter: &RateLimiter, plan: Arc<Plan>, key: &[u8]) -> Self {
@@ -34,12 +38,12 @@ impl Share {
             limiter: limiter.clone(),
             budget: limiter.budget(plan, key),
             payment: Payment::None,
-            usages: Vec::new(),
+            usages: Usages::new(),
         }
     }
 
     /// A budget that is named twice is charged, and refunded, once.
-    pub(super) fn without_repeats(mut shares: Vec<Self>) -> Vec<Self> {
+    pub(super) fn without_repeats(mut shares: Shares) -> Shares {
         for at in (1..shares.len()).rev() {
             if (shares[..at].iter()).any(|earlier| earlier.budget == shares[at].budget) {
                 shares.remove(at);
@@ -101,7 +105,7 @@ impl Share {
 
     pub(super) fn decide_by_fallback(&mut self, cost: u64, takes: bool) {
         if let Some(fallback) = &self.limiter.0.fallback {
-            self.usages = vec![fallback.check(&self.budget, cost, takes)];
+            self.usages = smallvec![fallback.check(&self.budget, cost, takes)];
             if takes && !self.refuses() {
                 self.payment = Payment::Fallback;
             }
@@ -123,12 +127,12 @@ impl Share {
     }
 
     /// Gives `cost` back, and says how the budget stands then.
-    pub(super) async fn refund(&self, cost: u64) -> Result<Vec<Usage>> {
+    pub(super) async fn refund(&self, cost: u64) -> Result<Usages> {
         let settings = &self.limiter.0;
         let refund_locally = || {
             let fallback = settings.fallback.as_ref()?;
             fallback.refund(&self.budget, cost);
-            Some(vec![fallback.check(&self.budget, 0, false)])
+            Some(smallvec![fallback.check(&self.budget, 0, false)])
         };
         let taken_at = match self.payment {
             Payment::Lease(at) | Payment::Redis(at) => Some(at),
@@ -163,7 +167,7 @@ impl Share {
         Request {
             operation,
             units,
-            budgets: vec![self.budget.clone()],
+            budgets: smallvec![self.budget.clone()],
         }
     }
 }

@@ -4,13 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::decision::Usage;
+use smallvec::SmallVec;
+
+use super::decision::{Usage, Usages};
 use super::plan::{Budget, Rule};
+use super::quota::{Algorithm, Quota};
 use crate::client::{Batch, KeyName, Redis, Script};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) const SOURCE: &str = concat!(
     include_str!("lua/clock.lua"),
+    include_str!("lua/debt.lua"),
+    include_str!("lua/plain_buckets.lua"),
     include_str!("lua/token_bucket.lua"),
     include_str!("lua/fixed_window.lua"),
     include_str!("lua/sliding_counter.lua"),
@@ -46,7 +51,7 @@ impl Operation {
 pub(super) struct Request {
     pub(super) operation: Operation,
     pub(super) units: u64,
-    pub(super) budgets: Vec<Budget>,
+    pub(super) budgets: SmallVec<[Budget; 1]>,
 }
 
 impl Request {
@@ -59,7 +64,7 @@ impl Request {
 pub(super) struct Answer {
     pub(super) at: RedisTime,
     /// One for each rule of each budget, in order.
-    pub(super) usages: Vec<Usage>,
+    pub(super) usages: Usages,
     pub(super) leased: u64,
     pub(super) lease: Duration,
 }
@@ -89,6 +94,7 @@ impl Batch for Store {
         let encoded = Encoded::new(&folds);
         let call = self.redis.script(self.script, &encoded.keys);
         let call = call.arg(&encoded.rules[..]).arg(&encoded.requests[..]);
+        let call = call.arg(are_plain_buckets(&folds).then_some(1));
         let reply: Vec<u8> = call.run_batch().await?;
         decode(&reply, &folds, &seats).ok_or_else(Error::unexpected_reply)
     }
@@ -124,6 +130,25 @@ fn fold(requests: &[Request]) -> (Vec<Fold<'_>>, Vec<Seat>) {
     });
     let seats = seats.collect();
     (folds, seats)
+}
+
+/// Whether `plain_buckets.lua` applies. Checks of one plan and cost are folded by key, so no key
+/// appears twice.
+fn are_plain_buckets(folds: &[Fold<'_>]) -> bool {
+    let Some((first, plan)) = folds.first().and_then(|fold| {
+        let budget = fold.request.budgets.first()?;
+        Some((fold.request, &budget.plan))
+    }) else {
+        return false;
+    };
+    let is_plain =
+        |quota: Quota| quota.algorithm == Algorithm::TokenBucket && quota.block_for.is_none();
+    matches!(&plan.rules[..], [rule] if is_plain(rule.quota))
+        && first.units > 0
+        && folds.iter().all(|Fold { request, .. }| {
+            (request.operation, request.units) == (Operation::Check, first.units)
+                && matches!(&request.budgets[..], [only] if Arc::ptr_eq(&only.plan, plan))
+        })
 }
 
 /// The script's arguments, as `decide.lua` describes them.

@@ -51,6 +51,10 @@ impl Fields {
         self.is_cleared || self.changed.contains(name)
     }
 
+    pub(super) fn has_changes(&self) -> bool {
+        self.is_cleared || !self.changed.is_empty()
+    }
+
     /// Notes what Redis holds, which is no change.
     pub(super) fn observe(&mut self, name: &str, value: Option<Vec<u8>>) {
         self.size -= self.size_of(name);

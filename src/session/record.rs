@@ -11,13 +11,12 @@
 
 use std::time::Duration;
 
-use redis::Value;
-
 use super::fields::Fields;
 use super::token::FORMAT;
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) const FIELD_MARK: &str = ":";
+const SEPARATOR: u8 = 255;
 
 /// Times are since the Unix epoch, by the clock of Redis.
 #[derive(Default)]
@@ -44,18 +43,17 @@ pub(super) fn unknown_format() -> Error {
 }
 
 impl Record {
-    /// `hash` is a reply to `HGETALL`.
-    pub(super) fn decode(read_at: Duration, ttl: Duration, hash: Vec<Value>) -> Result<Self> {
+    /// `hash` is as `load.lua` gives it.
+    pub(super) fn decode(read_at: Duration, ttl: Duration, hash: &[u8]) -> Result<Self> {
         let mut record = Self {
             read_at,
             ttl,
             ..Self::default()
         };
-        let mut items = hash.into_iter();
-        while let (Some(Value::BulkString(name)), Some(Value::BulkString(value))) =
-            (items.next(), items.next())
-        {
-            record.set(&name, value).ok_or_else(unknown_format)?;
+        let mut items = hash.split(|&byte| byte == SEPARATOR);
+        while let Some(name) = items.next() {
+            let field = items.next().and_then(|value| record.set(name, value));
+            field.ok_or_else(unknown_format)?;
         }
         if !record.verifier.starts_with(FORMAT) {
             return Err(unknown_format());
@@ -63,22 +61,23 @@ impl Record {
         Ok(record)
     }
 
-    fn set(&mut self, name: &[u8], value: Vec<u8>) -> Option<()> {
+    fn set(&mut self, name: &[u8], value: &[u8]) -> Option<()> {
         if let Some(name) = name.strip_prefix(FIELD_MARK.as_bytes()) {
-            self.fields.observe(str::from_utf8(name).ok()?, Some(value));
+            self.fields
+                .observe(str::from_utf8(name).ok()?, Some(value.to_vec()));
             return Some(());
         }
         let micros = |text: &str| text.parse().ok().map(Duration::from_micros);
-        let text = String::from_utf8(value).ok();
+        let text = str::from_utf8(value).ok();
         match name {
-            b"s" => self.verifier = text?,
-            b"p" => self.previous_verifier = text?,
-            b"r" => self.replaced_at = micros(&text?)?,
-            b"u" => self.user = Some(text?),
-            b"g" => self.grant = text?,
-            b"l" => self.label = Some(text?),
+            b"s" => self.verifier = text?.to_owned(),
+            b"p" => self.previous_verifier = text?.to_owned(),
+            b"r" => self.replaced_at = micros(text?)?,
+            b"u" => self.user = Some(text?.to_owned()),
+            b"g" => self.grant = text?.to_owned(),
+            b"l" => self.label = Some(text?.to_owned()),
             b"t" => {
-                let mut parts = text.as_deref()?.split(' ');
+                let mut parts = text?.split(' ');
                 self.started_at = micros(parts.next()?)?;
                 self.deadline = micros(parts.next()?)?;
                 self.is_remembered = parts.next()? == "1";

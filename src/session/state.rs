@@ -159,6 +159,14 @@ impl State {
         (self.sign_in, self.wants_rotation) = (None, false);
     }
 
+    pub(super) fn may_need_saving(&self) -> bool {
+        self.fields.has_changes()
+            || self.sign_in.is_some()
+            || self.wants_rotation
+            || self.notice.is_some()
+            || self.stored.as_ref().is_some_and(|s| s.is_renewal_due)
+    }
+
     /// Writes what has changed. The last save of a request also renews the session.
     ///
     /// The client is told of an ID only after a write that found the ID to be current.

@@ -138,9 +138,9 @@ impl Store {
         let group = self.redis.batch_group(&key);
         match self.loads.submit(group, key).await? {
             (_, Value::Int(-2), _) => Ok(None),
-            (now, Value::Int(ttl), Value::Array(hash)) => {
+            (now, Value::Int(ttl), Value::BulkString(hash)) => {
                 let ttl = Duration::from_millis(ttl.try_into().unwrap_or(0));
-                Record::decode(now, ttl, hash).map(Some)
+                Record::decode(now, ttl, &hash).map(Some)
             }
             _ => Err(unknown_format()),
         }

@@ -156,9 +156,9 @@ impl Visit {
                 (Verdict::Success, Some(ignored)) => self.fail(ignored),
                 _ => {}
             }
-            if self.failure.get().is_none() {
-                // A failure is noted, and read below.
-                let _ = self.save(state, true).await;
+            if self.failure.get().is_none() && state.may_need_saving() {
+                // A failure is noted, and read below. Boxed, so that a read's future stays small.
+                let _ = Box::pin(self.save(state, true)).await;
             }
             notice = state.notice.take();
         }

@@ -102,7 +102,10 @@ impl<T> Flights<T> {
     }
 
     /// None if the caller may overtake.
-    pub(super) async fn follow(&self, flight: &Flight<T>) -> Option<Arc<Outcome<T>>> {
+    pub(super) async fn follow(&self, flight: &Flight<T>) -> Option<Arc<Outcome<T>>>
+    where
+        T: Send + Sync,
+    {
         let mut outcome = flight.outcome.subscribe();
         loop {
             let overdue_at = *flight.overdue_at.lock();

@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use moka::Equivalent;
+use quick_cache::sync::DefaultLifecycle;
+use quick_cache::{Equivalent, Weighter};
 
 use super::options::LocalTier;
 use super::{Entry, Query};
@@ -21,13 +22,15 @@ use crate::client::{Event, KeyName, Listener, Redis, Topic, millis};
 pub(super) const EVERYTHING: &str = "*";
 
 const CELLS: usize = 16_384;
+const BYTES_PER_EXPECTED_ENTRY: u64 = 64 << 10;
+const MAX_EXPECTED_ENTRIES: u64 = 1 << 20;
 const MAX_VARIANTS: usize = 16;
 
 /// What a copy costs beyond its key and value, roughly.
 const OVERHEAD_BYTES: usize = 400;
 
 pub(super) struct Local<T> {
-    copies: moka::sync::Cache<Address, Arc<[LocalCopy<T>]>>,
+    copies: quick_cache::sync::Cache<Address, Copies<T>, BySize, RandomState>,
     invalidations: Arc<Invalidations>,
     listener: Listener,
     ttl: Duration,
@@ -55,6 +58,20 @@ pub(super) struct Original<T> {
 struct LocalCopy<T> {
     original: Arc<Original<T>>,
     cells: Box<[usize]>,
+}
+
+type Copies<T> = Arc<[LocalCopy<T>]>;
+
+#[derive(Clone)]
+struct BySize;
+
+impl<T> Weighter<Address, Copies<T>> for BySize {
+    fn weight(&self, address: &Address, copies: &Copies<T>) -> u64 {
+        let sizes = copies
+            .iter()
+            .map(|copy| copy.original.size + OVERHEAD_BYTES);
+        (address.0.len() + address.1.len() + sizes.sum::<usize>()) as u64
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -122,17 +139,15 @@ impl<T: Send + Sync + 'static> Local<T> {
             tier.ttl
         };
         let ttl = Duration::from_millis(millis(ttl));
-        let copies = moka::sync::Cache::builder()
-            .max_capacity(tier.max_size)
-            .time_to_live(ttl)
-            .weigher(|address: &Address, copies: &Arc<[LocalCopy<T>]>| {
-                let sizes = copies
-                    .iter()
-                    .map(|copy| copy.original.size + OVERHEAD_BYTES);
-                let size = address.0.len() + address.1.len() + sizes.sum::<usize>();
-                u32::try_from(size).unwrap_or(u32::MAX)
-            })
-            .build();
+        // The expected count sets the number of shards, and an entry must fit in one.
+        let expected = (tier.max_size / BYTES_PER_EXPECTED_ENTRY).clamp(1, MAX_EXPECTED_ENTRIES);
+        let copies = quick_cache::sync::Cache::with(
+            expected as usize,
+            tier.max_size,
+            BySize,
+            RandomState::new(),
+            DefaultLifecycle::default(),
+        );
         Self {
             copies,
             invalidations,

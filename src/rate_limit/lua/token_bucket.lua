@@ -1,14 +1,10 @@
--- Part of decide.lua. The key holds the Unix time in nanoseconds at which the bucket is full again.
--- That is too large for a Lua number, so the counter holds the nanoseconds until then: the debt.
+-- Part of decide.lua. The counter holds the debt, as debt.lua describes it.
 local function token_bucket()
   local bucket = {}
 
   function bucket.read(_, value)
-    if not value then return { debt = 0 } end
-    local full_seconds, full_nanos = match(value, '^(%d%d%d%d%d%d%d%d%d%d)(%d%d%d%d%d%d%d%d%d)$')
-    if not full_seconds then return nil end
-    local debt = (tonumber(full_seconds) - seconds) * 1e9 + (tonumber(full_nanos) - micros * 1000)
-    return { debt = max(debt, 0) }
+    local debt = debt_of(value)
+    return debt and { debt = debt, stored = debt }
   end
 
   -- Leased units start to come back only when the lease ends, since they may be spent that late.
@@ -30,11 +26,9 @@ local function token_bucket()
     end
   end
 
-  function bucket.write(c)
+  function bucket.write(c, rule)
     if c.debt == 0 then return redis.call('DEL', c.key) end
-    local nanos = micros * 1000 + c.debt
-    local full = format('%d%09d', seconds + floor(nanos / 1e9), nanos % 1e9)
-    redis.call('SET', c.key, full, 'PXAT', format('%d', seconds * 1000 + ceil(nanos / 1e6)))
+    store_debt(c.key, c.stored, c.debt, rule.window)
   end
 
   return bucket

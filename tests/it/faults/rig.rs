@@ -76,7 +76,8 @@ impl Rig {
                 let cluster = TestCluster::start();
                 Self::on(cluster.backend(), move |backend| {
                     let keys = backend.keys();
-                    let slots: BTreeSet<u16> = keys.iter().map(|key| cluster.slot_of(key)).collect();
+                    let slots: BTreeSet<u16> =
+                        keys.iter().map(|key| cluster.slot_of(key)).collect();
                     for &slot in &slots {
                         cluster.begin_migration(slot);
                     }
