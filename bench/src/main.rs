@@ -34,6 +34,9 @@ struct Options {
     /// Makes this process one of the servers under test
     #[arg(long, hide = true)]
     serve: Option<String>,
+    /// Makes this process the one that a `bounds` scenario weighs
+    #[arg(long, hide = true, value_name = "IS_FROZEN")]
+    weigh: Option<bool>,
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -51,6 +54,9 @@ async fn main() -> Result<()> {
     let options = Options::parse();
     if let Some(app) = &options.serve {
         return http::serve(serde_json::from_str::<App>(app)?).await;
+    }
+    if let Some(is_frozen) = options.weigh {
+        return direct::weigh(is_frozen).await;
     }
     if options.docs {
         return Results::load()?.write_docs().await;

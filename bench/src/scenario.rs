@@ -53,6 +53,7 @@ pub enum Scenario {
     Memory(Algorithm),
     Messages(Transport),
     Leaderboard,
+    Bounds { is_frozen: bool },
 }
 
 impl Scenario {
@@ -83,6 +84,9 @@ impl Scenario {
         all.extend(ALGORITHMS.map(|(name, kind)| (format!("memory_{name}"), Self::Memory(kind))));
         all.extend(TRANSPORTS.map(|(name, kind)| (name.into(), Self::Messages(kind))));
         all.push(("leaderboard".into(), Self::Leaderboard));
+        for (name, is_frozen) in [("bounds_keys", false), ("bounds_frozen", true)] {
+            all.push((name.into(), Self::Bounds { is_frozen }));
+        }
         all
     }
 
@@ -97,6 +101,7 @@ impl Scenario {
             Self::Memory(algorithm) => direct::memory(algorithm).await,
             Self::Messages(transport) => direct::messages(transport, effort).await,
             Self::Leaderboard => direct::leaderboard(effort).await,
+            Self::Bounds { is_frozen } => direct::bounds(is_frozen).await,
         }
     }
 }

@@ -16,8 +16,8 @@ use crate::error::{Error, ErrorKind, Result};
 /// Bounds memory between a server going silent and its breaker opening.
 const MAX_WAITING: usize = 65_536;
 
-/// A queue this long goes at once if it holds half of all that wait, so that Redis works on it while
-/// the process reads the next requests.
+/// A queue this long, and as long as what is in flight, does not wait for the other ready tasks.
+/// Redis then works on it while the process reads the next requests.
 const MIN_EARLY_BATCH: usize = 16;
 
 /// Work that is cheaper for many requests together.
@@ -90,19 +90,19 @@ impl<B: Batch> Batcher<B> {
         others: usize,
     ) -> oneshot::Receiver<Result<B::Reply>> {
         let (reply, receiver) = oneshot::channel();
-        let mut queue = self.0.queue.lock();
-        queue.push(Queued {
-            group,
-            request,
-            reply,
-        });
-        if queue.len() == 1 {
-            drop(queue);
-            tokio::spawn(Flush(Some(Arc::clone(&self.0))).run());
-        } else if queue.len() >= MIN_EARLY_BATCH.max(others / 2) {
-            let queued = std::mem::take(&mut *queue);
-            drop(queue);
-            tokio::spawn(send(Arc::clone(&self.0), queued));
+        let length = {
+            let mut queue = self.0.queue.lock();
+            queue.push(Queued {
+                group,
+                request,
+                reply,
+            });
+            queue.len()
+        };
+        let in_flight = (others + 1).saturating_sub(length);
+        let is_early = length == MIN_EARLY_BATCH.max(in_flight);
+        if length == 1 || is_early {
+            tokio::spawn(Flush(Some(Arc::clone(&self.0))).run(is_early));
         }
         receiver
     }
@@ -120,29 +120,27 @@ impl Drop for Waiting<'_> {
 struct Flush<B: Batch>(Option<Arc<Shared<B>>>);
 
 impl<B: Batch> Flush<B> {
-    async fn run(mut self) {
-        tokio::task::yield_now().await;
+    async fn run(mut self, is_early: bool) {
+        if !is_early {
+            tokio::task::yield_now().await;
+        }
         let Some(shared) = self.0.take() else { return };
-        let queued = std::mem::take(&mut *shared.queue.lock());
-        send(shared, queued).await;
-    }
-}
+        let mut queued = std::mem::take(&mut *shared.queue.lock());
+        queued.retain(|entry| !entry.reply.is_closed());
+        queued.sort_by_key(|entry| entry.group);
 
-async fn send<B: Batch>(shared: Arc<Shared<B>>, mut queued: Vec<Queued<B>>) {
-    queued.retain(|entry| !entry.reply.is_closed());
-    queued.sort_by_key(|entry| entry.group);
-
-    let mut batches = Vec::new();
-    let mut queued = queued.into_iter().peekable();
-    while let Some(group) = queued.peek().map(|entry| entry.group) {
-        let (requests, senders) =
-            std::iter::from_fn(|| queued.next_if(|entry| entry.group == group))
-                .take(B::MAX_SIZE)
-                .map(|entry| (entry.request, entry.reply))
-                .unzip();
-        batches.push(answer(&shared.batch, requests, senders));
+        let mut batches = Vec::new();
+        let mut queued = queued.into_iter().peekable();
+        while let Some(group) = queued.peek().map(|entry| entry.group) {
+            let (requests, senders) =
+                std::iter::from_fn(|| queued.next_if(|entry| entry.group == group))
+                    .take(B::MAX_SIZE)
+                    .map(|entry| (entry.request, entry.reply))
+                    .unzip();
+            batches.push(answer(&shared.batch, requests, senders));
+        }
+        join_all(batches).await;
     }
-    join_all(batches).await;
 }
 
 impl<B: Batch> Drop for Flush<B> {

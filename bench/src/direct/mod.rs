@@ -1,5 +1,6 @@
 //! Scenarios that call the library without HTTP.
 
+mod bounds;
 mod contention;
 mod leaderboard;
 mod limiter;
@@ -8,6 +9,7 @@ mod messages;
 use anyhow::Result;
 use tokio::task::JoinSet;
 
+pub use bounds::{bounds, weigh};
 pub use contention::contention;
 pub use leaderboard::{LEADERBOARD_QUERIES, leaderboard};
 pub use limiter::{lone_call, memory};

@@ -86,6 +86,15 @@ const TABLES: &[Table] = &[
         ],
     },
     Table {
+        title: "Resident MiB of a process that keeps meeting new keys",
+        shows: |scenario| matches!(scenario, Scenario::Bounds { .. }),
+        columns: &[
+            ("After 250,000", "small_mib"),
+            ("After 1,000,000", "large_mib"),
+            ("Ratio", "memory_growth"),
+        ],
+    },
+    Table {
         title: "Redis bytes for each key of a limiter",
         shows: |scenario| matches!(scenario, Scenario::Memory(_)),
         columns: &[
