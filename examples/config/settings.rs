@@ -43,7 +43,7 @@ impl RouteSettings {
                 LockedBy::Path => Key::path(),
                 LockedBy::Header(name) => Key::header(name),
             };
-            let lock = LockLayer::new(redis, route, key).wait(Duration::from_millis(wait_ms));
+            let lock = LockLayer::new(redis, route, key).max_wait(Duration::from_millis(wait_ms));
             handler = handler.route_layer(lock);
         }
         if let Some(seconds) = self.cache_seconds {

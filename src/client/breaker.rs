@@ -74,3 +74,13 @@ impl Breaker {
         })
     }
 }
+
+/// A master that died and was replaced never answers again, and must not be reported for good.
+impl Drop for Breaker {
+    fn drop(&mut self) {
+        if self.check().is_err() {
+            telemetry::gauge(OPEN_METRIC, &self.server, 0.0);
+            tracing::info!(server = %self.server, "the unreachable Redis is no longer used");
+        }
+    }
+}

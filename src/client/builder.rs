@@ -133,7 +133,7 @@ impl RedisBuilder {
             Box::pin(async move { server.connect().await.map(|()| server) })
         });
         let (server, _) = select_ok(connecting).await?;
-        if !topology.is_cluster && inspect(server).await?.is_cluster {
+        if !topology.is_cluster && inspect(server, server.deadline()).await?.is_cluster {
             return Err(Error::config(
                 "this Redis is a Cluster; connect with a redis+cluster:// URL",
             ));

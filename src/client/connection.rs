@@ -2,6 +2,7 @@
 
 use std::io;
 
+use futures_util::future::{join, join_all};
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Arg, Cmd, Pipeline, RedisError, RedisFuture, Value};
 
@@ -13,8 +14,8 @@ use crate::error::{Error, ErrorKind, Result};
 #[rustfmt::skip]
 const NEED_OWN_CONNECTION: &[&str] = &[
     "AUTH", "BLMOVE", "BLMPOP", "BLPOP", "BRPOP", "BRPOPLPUSH", "BZMPOP", "BZPOPMAX", "BZPOPMIN",
-    "HELLO", "MONITOR", "MULTI", "PSUBSCRIBE", "QUIT", "RESET", "SELECT", "SSUBSCRIBE", "SUBSCRIBE",
-    "WAIT", "WAITAOF", "WATCH",
+    "HELLO", "MONITOR", "MULTI", "PSUBSCRIBE", "PSYNC", "PUNSUBSCRIBE", "QUIT", "RESET", "SELECT",
+    "SSUBSCRIBE", "SUBSCRIBE", "SUNSUBSCRIBE", "SYNC", "UNSUBSCRIBE", "WAIT", "WAITAOF", "WATCH",
 ];
 
 /// Runs the redis crate's commands, pipelines and scripts on a handle's pool, with its deadline
@@ -71,7 +72,8 @@ impl Connection {
         if name.is_empty() {
             return Err(Error::invalid_input("the command is empty"));
         }
-        if blocks || is_any(NEED_OWN_CONNECTION) {
+        let mutes = is(name, "CLIENT") && arguments.clone().any(|word| is(word, "REPLY"));
+        if blocks || mutes || is_any(NEED_OWN_CONNECTION) {
             return Err(Error::invalid_input(format!(
                 "{} cannot run on a shared connection; use `Redis::dedicated_connection`",
                 String::from_utf8_lossy(name)
@@ -95,7 +97,9 @@ impl Connection {
             // `redis::Script` loads without a key, and then expects every master to know it.
             let masters = topology.masters();
             let loading = masters.iter().map(|master| master.send(command.clone()));
-            futures_util::future::join_all(loading).await;
+            return join(join_all(loading), dispatch.shared(command.clone()))
+                .await
+                .1;
         }
         dispatch.shared(command.clone()).await
     }
@@ -109,8 +113,7 @@ impl Connection {
         };
         let dispatch = Dispatch::new(topology, slot, None);
         let node = topology.node_for(slot).await?;
-        let server = node.server();
-        let mut replies = server.exchange(pipeline, server.deadline()).await?;
+        let mut replies = node.server().exchange(pipeline, dispatch.deadline).await?;
         for (reply, command) in replies.iter_mut().zip(pipeline.cmd_iter()) {
             let Value::ServerError(refusal) = reply else {
                 continue;

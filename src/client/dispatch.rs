@@ -22,7 +22,7 @@ pub(super) struct Dispatch<'a> {
     topology: &'a Topology,
     slot: u16,
     script: Option<&'static Script>,
-    deadline: Instant,
+    pub(super) deadline: Instant,
 }
 
 impl<'a> Dispatch<'a> {
@@ -36,7 +36,10 @@ impl<'a> Dispatch<'a> {
     }
 
     pub(super) async fn shared(self, command: Cmd) -> Result<Value> {
-        let node = self.topology.node_for(self.slot).await?;
+        let Some(node) = self.topology.route(self.slot) else {
+            // A pipeline would start a new deadline after the wait for discovery.
+            return self.unpipelined(command, None).boxed().await;
+        };
         match node.send(command).await? {
             Reply::Value(value) => Ok(value),
             Reply::Refused(refused) => {

@@ -40,7 +40,11 @@ impl Redis {
         let start = Instant::now();
         self.topology().node_for(0).await?;
         let masters = self.topology().masters();
-        let facts = try_join_all(masters.iter().map(|master| inspect(master.server()))).await?;
+        let deadline = start + self.timeout();
+        let asking = masters
+            .iter()
+            .map(|master| inspect(master.server(), deadline));
+        let facts = try_join_all(asking).await?;
         Ok(Health {
             latency: start.elapsed(),
             may_evict: facts.iter().any(|facts| facts.may_evict),
@@ -53,14 +57,11 @@ pub(super) struct Facts {
     pub(super) is_cluster: bool,
 }
 
-pub(super) async fn inspect(server: &Server) -> Result<Facts> {
+pub(super) async fn inspect(server: &Server, deadline: Instant) -> Result<Facts> {
     let mut query = Pipeline::new();
     query.cmd("PING");
     query.cmd("INFO").arg("memory").cmd("INFO").arg("cluster");
-    let mut replies = server
-        .exchange(&query, server.deadline())
-        .await?
-        .into_iter();
+    let mut replies = server.exchange(&query, deadline).await?.into_iter();
     if let Some(redis::Value::ServerError(refusal)) = replies.next() {
         return Err(super::failure::refused(refusal));
     }
@@ -80,7 +81,7 @@ pub(super) async fn warn_of_eviction(topology: Arc<Topology>) {
         if topology.discovered().await.is_ok()
             && let Some(master) = topology.masters().first()
             && master.server().connect().await.is_ok()
-            && let Ok(facts) = inspect(master.server()).await
+            && let Ok(facts) = inspect(master.server(), master.server().deadline()).await
         {
             if facts.may_evict {
                 tracing::warn!(

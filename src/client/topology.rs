@@ -77,7 +77,7 @@ impl Topology {
         })
     }
 
-    fn route(&self, slot: u16) -> Option<Arc<Node>> {
+    pub(super) fn route(&self, slot: u16) -> Option<Arc<Node>> {
         let routes = self.routes.load();
         let (slots, node) = routes.get(routes.partition_point(|(slots, _)| *slots.end() < slot))?;
         slots.contains(&slot).then(|| Arc::clone(node))

@@ -29,6 +29,14 @@ pub(super) fn route(request: &Parts) -> Option<&str> {
     matched.or_else(|| original_uri(request).map(|_| ""))
 }
 
+/// tonic routes a whole service as `/package.Service/{*rest}`, or without a package.
+pub(super) fn is_grpc_service(route: &str) -> bool {
+    let service = route.strip_suffix("/{*rest}").unwrap_or_default();
+    let name = service.strip_prefix('/').filter(|name| !name.contains('/'));
+    let name = name.and_then(|name| name.rsplit('.').next());
+    name.is_some_and(|name| name.starts_with(char::is_uppercase))
+}
+
 pub(crate) fn original_uri(request: &Parts) -> Option<&Uri> {
     request.extensions.get::<OriginalUri>().map(|uri| &uri.0)
 }

@@ -31,9 +31,8 @@ pub(crate) fn route(request: &Parts) -> Option<&str> {
     let is_grpc = Protocol::of(&request.headers).is_grpc();
     #[cfg(feature = "axum08")]
     if let Some(route) = axum::route(request) {
-        // tonic routes a whole service as `/name/{*rest}`. Elsewhere a client could escape its
-        // route's key by claiming to speak gRPC.
-        if !(is_grpc && route.ends_with("/{*rest}")) {
+        // Elsewhere a client could escape its route's key by claiming to speak gRPC.
+        if !(is_grpc && axum::is_grpc_service(route)) {
             return Some(route);
         }
     }

@@ -87,7 +87,7 @@ impl Filling {
         }
         let context = &mut self.context;
         context.note_variant(&head.headers);
-        let limit = context.engine.settings.max_body_size;
+        let limit = context.engine.settings.max_response_size;
         let draft = context.draft(head.status, &head.headers, &[], &head.extensions);
         match draft.filter(|_| length.is_none_or(|length| length <= limit as u64)) {
             Some(draft) => {

@@ -146,8 +146,8 @@ impl CacheLayer {
 
     /// The largest body that is stored. Larger ones pass through. The default is 1 MiB.
     #[must_use]
-    pub fn max_body_size(self, bytes: usize) -> Self {
-        self.with(|settings| settings.max_body_size = bytes)
+    pub fn max_response_size(self, bytes: usize) -> Self {
+        self.with(|settings| settings.max_response_size = bytes)
     }
 
     /// Keeps copies of fresh responses in the process, so that a hit needs no round trip.

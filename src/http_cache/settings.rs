@@ -18,7 +18,7 @@ pub(super) struct Settings {
     pub(super) store: store::Options,
     pub(super) rules: Rules,
     pub(super) jitter: f64,
-    pub(super) max_body_size: usize,
+    pub(super) max_response_size: usize,
     pub(super) keys: Vec<Key>,
     /// With a fallback, which tells an anonymous request from a server that is set up wrongly.
     pub(super) user: Option<Key>,
@@ -44,7 +44,7 @@ impl Settings {
                 ..Rules::default()
             },
             jitter: DEFAULT_JITTER,
-            max_body_size: 1024 * 1024,
+            max_response_size: 1024 * 1024,
             keys: Vec::new(),
             user: None,
             ignores_port: false,

@@ -126,12 +126,12 @@ impl<D> Leaderboard<D> {
     /// Attaches data of type `E` to members, as JSON.
     #[must_use]
     pub fn with_data<E: Serialize + DeserializeOwned>(self) -> Leaderboard<E> {
-        self.codec(Json)
+        self.with_codec(Json)
     }
 
     /// Attaches data of type `E` to members, in the form that `codec` gives it.
     #[must_use]
-    pub fn codec<E>(self, codec: impl Codec<E>) -> Leaderboard<E> {
+    pub fn with_codec<E>(self, codec: impl Codec<E>) -> Leaderboard<E> {
         Leaderboard {
             store: self.store,
             options: self.options,

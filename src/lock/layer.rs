@@ -42,7 +42,7 @@ impl LockLayer {
 
     /// How long a request waits in line before it is refused. By default it does not wait.
     #[must_use]
-    pub fn wait(mut self, wait: Duration) -> Self {
+    pub fn max_wait(mut self, wait: Duration) -> Self {
         Arc::make_mut(&mut self.0).wait = wait;
         self
     }

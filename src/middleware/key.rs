@@ -16,7 +16,8 @@ use crate::client::digest;
 /// The part of a request that a layer counts, locks or caches by.
 ///
 /// A request that lacks its key is refused with 400, unless [`or`](Self::or) gives another. A key
-/// that the server is not set up for is refused with 500 and a message that names the fix.
+/// that the server is not set up for, such as a missing extension, is refused with 500 and a message
+/// that names the fix.
 ///
 /// ```
 /// use redis_layers::Key;

@@ -34,7 +34,11 @@ pub(crate) fn push_path(out: &mut Vec<u8>, path: &str) {
 pub(super) fn canonicalise(value: &mut Vec<u8>) {
     if let Some(uuid) = as_uuid(value) {
         *value = uuid;
-        return;
+        // One without letters is also an integer padded to 32 digits, so it is spelled as that.
+        if value.iter().any(u8::is_ascii_alphabetic) {
+            return;
+        }
+        value.retain(u8::is_ascii_digit);
     }
     let (is_negative, digits) = match value.as_slice() {
         [b'-', digits @ ..] => (true, digits),
@@ -85,6 +89,10 @@ mod tests {
         for path in ["/orders/%37/pay", "/%6Frders/007/pay", "/orders/+7/pay"] {
             assert_eq!(key(path), "/orders/7/pay");
         }
+        for zeros in 0..40 {
+            assert_eq!(key(&format!("/{}7", "0".repeat(zeros))), "/7");
+        }
+        assert_eq!(key("/00000000-0000-0000-0000-000000000007"), "/7");
         assert_eq!(key("/-0/-07/000"), "/0/-7/0");
         let uuid = "/67e55044-10b1-426f-9247-bb680e5fe0c8";
         assert_eq!(key(&uuid.to_uppercase()), uuid);

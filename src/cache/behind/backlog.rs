@@ -83,10 +83,10 @@ impl Backlog {
     }
 
     /// False if the backlog is full.
-    pub(super) async fn push(&self, key: &str, value: &[u8], max_pending: usize) -> Result<bool> {
+    pub(super) async fn push(&self, key: &str, value: &[u8], max_backlog: usize) -> Result<bool> {
         let keys = [&self.writes, &self.waiting, &self.version];
         let call = self.redis.script(&PUSH, keys).arg(key).arg(value);
-        call.arg(max_pending).run().await
+        call.arg(max_backlog).run().await
     }
 
     pub(super) async fn get(&self, key: &str) -> Result<Option<StoredWrite>> {

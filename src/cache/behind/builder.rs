@@ -23,7 +23,7 @@ pub struct WriteBehindBuilder<V> {
 pub(super) struct Options {
     pub(super) interval: Duration,
     pub(super) batch_size: usize,
-    pub(super) max_pending: usize,
+    pub(super) max_backlog: usize,
     pub(super) max_wait: Duration,
     pub(super) retry_delay: Duration,
     pub(super) write_timeout: Duration,
@@ -40,7 +40,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehindBuilder<V> {
             options: Options {
                 interval: Duration::from_millis(200),
                 batch_size: 100,
-                max_pending: 10_000,
+                max_backlog: 10_000,
                 max_wait: Duration::from_secs(1),
                 retry_delay: Duration::from_secs(1),
                 write_timeout: Duration::from_secs(30),
@@ -63,8 +63,8 @@ impl<V: Clone + Send + Sync + 'static> WriteBehindBuilder<V> {
     }
 
     /// The most keys that may be pending, for all replicas together. The default is 10,000.
-    pub fn max_pending(mut self, keys: usize) -> Self {
-        self.options.max_pending = keys;
+    pub fn max_backlog(mut self, keys: usize) -> Self {
+        self.options.max_backlog = keys;
         self
     }
 
@@ -110,8 +110,8 @@ impl Options {
     fn check(&self) -> Result<()> {
         let fault = if !(1..=1000).contains(&self.batch_size) {
             "batch_size must be from 1 to 1,000"
-        } else if self.max_pending == 0 {
-            "max_pending must not be zero"
+        } else if self.max_backlog == 0 {
+            "max_backlog must not be zero"
         } else if self.lease < Duration::from_millis(100) {
             "lease must be at least 100 ms"
         } else if self.interval.is_zero() {

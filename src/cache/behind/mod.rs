@@ -142,10 +142,10 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
             backlog, options, ..
         } = &**self.flusher();
         let start = Instant::now();
-        while !backlog.push(key, bytes, options.max_pending).await? {
+        while !backlog.push(key, bytes, options.max_backlog).await? {
             let left = options.max_wait.saturating_sub(start.elapsed());
             if left.is_zero() {
-                let pending = options.max_pending;
+                let pending = options.max_backlog;
                 let message =
                     format!("{pending} keys are pending already; the source is slow or down");
                 return Err(Error::new(ErrorKind::Full, message));

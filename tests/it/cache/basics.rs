@@ -221,7 +221,7 @@ async fn the_longest_durations_work() {
         .interval(max)
         .max_wait(max);
     let behind = behind.retry_delay(max).write_timeout(max).lease(max);
-    let behind = behind.max_pending(usize::MAX).start().unwrap();
+    let behind = behind.max_backlog(usize::MAX).start().unwrap();
     behind.set("k", &3).await.unwrap();
     behind.shutdown().await.unwrap();
     assert_eq!(database.row("k"), Some(3));

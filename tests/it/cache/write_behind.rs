@@ -200,7 +200,7 @@ async fn a_full_backlog_holds_writers_back() {
         manual(
             builder(&backend, &database)
                 .await
-                .max_pending(2)
+                .max_backlog(2)
                 .max_wait(wait),
         )
         .await

@@ -49,6 +49,14 @@ async fn blocking_commands_get_their_own_connection() {
     let mut shared = redis.connection();
     let refusal = shared.blpop::<_, ()>("list", 0.0).await.unwrap_err();
     assert!(refusal.to_string().contains("dedicated_connection"));
+    for words in [&["client", "reply", "skip"], &["UNSUBSCRIBE", "a", "b"]] {
+        let sent = redis::Cmd::new().arg(words).exec_async(&mut shared).await;
+        assert!(
+            sent.unwrap_err()
+                .to_string()
+                .contains("dedicated_connection")
+        );
+    }
 
     let mut own = redis.dedicated_connection("list").await.unwrap();
     let (popped, pushed) = tokio::join!(

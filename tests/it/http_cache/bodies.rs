@@ -47,7 +47,7 @@ impl Streams {
             let body = StreamBody::new(UnboundedReceiverStream::new(frames));
             std::future::ready(Ok::<_, Infallible>(head.body(body).unwrap()))
         };
-        let layer = layer(&Backend::shared().connect().await).max_body_size(LIMIT);
+        let layer = layer(&Backend::shared().connect().await).max_response_size(LIMIT);
         Self {
             cache: layer.handle(),
             site: Site::hyper(ServiceBuilder::new().layer(layer).service_fn(origin)).await,

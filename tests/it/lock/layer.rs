@@ -52,8 +52,8 @@ async fn a_held_lock_refuses_at_once_however_the_path_is_spelled() {
 #[tokio::test]
 async fn requests_wait_their_turn_until_the_deadline() {
     let backend = Backend::shared();
-    let patient = site(layer(&backend).await.wait(PATIENCE)).await;
-    let hasty = site(layer(&backend).await.wait(Duration::from_millis(50))).await;
+    let patient = site(layer(&backend).await.max_wait(PATIENCE)).await;
+    let hasty = site(layer(&backend).await.max_wait(Duration::from_millis(50))).await;
     let guard = replica(&backend).await.try_lock("/orders/7").await.unwrap();
     let requests = (0..5).map(|_| patient.post("/orders/7").send());
     let (replies, ()) = tokio::join!(join_all(requests), async {

@@ -249,3 +249,25 @@ async fn around_one_tonic_service() {
     let refusal = client.call(GREET, Text::new("a")).await.unwrap_err();
     assert_eq!(refusal.code(), Code::ResourceExhausted);
 }
+
+#[tokio::test]
+async fn claiming_to_speak_grpc_earns_no_budget_of_its_own() {
+    let redis = Backend::shared().connect().await;
+    let limit = RateLimitLayer::new(&redis, "routes", Quota::per_day(1), Key::route());
+    let router = Router::new()
+        .route("/files/{*rest}", axum::routing::post("file"))
+        .route("/shop.Orders/{*rest}", axum::routing::post("method"))
+        .layer(limit);
+    let site = Site::axum(router).await;
+    for (path, is_refused) in [
+        ("/files/a", false),
+        ("/files/b", true),
+        ("/shop.Orders/Pay", false),
+        ("/shop.Orders/Place", false),
+        ("/shop.Orders/Pay", true),
+    ] {
+        let call = site.post(path).header("content-type", "application/grpc");
+        let status = call.send().await.header("grpc-status");
+        assert_eq!(status.is_some(), is_refused, "{path}");
+    }
+}
