@@ -29,9 +29,13 @@ def items(page):
     own, _, automatic = own.partition('<h2 id="synthetic-implementations"')
     own, _, traits = own.partition('<h2 id="trait-implementations"')
     for line in signatures(own):
+        if line.startswith("pub type "):
+            # The rest of an alias's page describes another crate's type.
+            yield line
+            return
         # Each variant has a line of its own, so that adding one changes no other.
         yield line.split(" {")[0] if " enum " in line else line
-    yield from (line for line in signatures(traits) if line.startswith(("impl", "type")))
+    yield from (line for line in signatures(traits) if line.startswith(("impl", "type")) and "'__pin" not in line)
     yield from (line for line in signatures(automatic) if AUTO_TRAIT.match(line))
 
 

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
 use pin_project_lite::pin_project;
 
 use crate::error::{BoxError, Error, ErrorKind};
@@ -26,7 +27,8 @@ pin_project! {
     enum Kind<B> {
         Inner { #[pin] body: B },
         Full { data: Bytes, trailers: Option<Box<HeaderMap>> },
-        Boxed { body: Pin<Box<dyn Body<Data = Bytes, Error = Error> + Send>> },
+        // The mutex only makes it `Sync`, which `BodyExt::boxed` asks of a body.
+        Boxed { body: Mutex<Pin<Box<dyn Body<Data = Bytes, Error = Error> + Send>>> },
     }
 }
 
@@ -46,9 +48,10 @@ impl<B> ResponseBody<B> {
 
     /// A pattern's own body, usually around [`inner`](Self::inner).
     pub(crate) fn boxed(body: impl Body<Data = Bytes, Error = Error> + Send + 'static) -> Self {
-        let body = Box::pin(body);
         Self {
-            kind: Kind::Boxed { body },
+            kind: Kind::Boxed {
+                body: Mutex::new(Box::pin(body)),
+            },
         }
     }
 }
@@ -80,7 +83,7 @@ where
             } else {
                 Some(Ok(Frame::data(std::mem::take(data))))
             }),
-            KindProjection::Boxed { body } => body.as_mut().poll_frame(cx),
+            KindProjection::Boxed { body } => body.get_mut().as_mut().poll_frame(cx),
         }
     }
 
@@ -88,7 +91,7 @@ where
         match &self.kind {
             Kind::Inner { body } => body.is_end_stream(),
             Kind::Full { data, trailers } => data.is_empty() && trailers.is_none(),
-            Kind::Boxed { body } => body.is_end_stream(),
+            Kind::Boxed { body } => body.lock().is_end_stream(),
         }
     }
 
@@ -100,7 +103,7 @@ where
                 trailers: Some(_), ..
             } => SizeHint::default(),
             Kind::Full { data, .. } => SizeHint::with_exact(data.len() as u64),
-            Kind::Boxed { body } => body.size_hint(),
+            Kind::Boxed { body } => body.lock().size_hint(),
         }
     }
 }

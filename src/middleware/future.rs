@@ -4,8 +4,10 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderName, HeaderValue, Response};
+use parking_lot::Mutex;
 use pin_project_lite::pin_project;
 
 use super::body::ResponseBody;
@@ -23,8 +25,9 @@ pin_project! {
     enum Kind<F, B, E> {
         Inner { #[pin] future: F, headers: Vec<(HeaderName, HeaderValue)> },
         Ready { response: Option<Response<ResponseBody<B>>> },
-        Boxed { future: BoxFuture<'static, Result<Response<ResponseBody<B>>, E>> },
-        Later { future: BoxFuture<'static, ResponseFuture<F, B, E>> },
+        // The mutexes are never locked, and only make it `Sync`.
+        Boxed { future: Mutex<BoxFuture<'static, Result<Response<ResponseBody<B>>, E>>> },
+        Later { future: Mutex<BoxFuture<'static, ResponseFuture<F, B, E>>> },
     }
 }
 
@@ -50,7 +53,7 @@ impl<F, B, E> ResponseFuture<F, B, E> {
 
     /// Goes on as `future` decides. The box then need not hold the inner service's future.
     pub(crate) fn later(future: impl Future<Output = Self> + Send + 'static) -> Self {
-        let future = Box::pin(future);
+        let future = Mutex::new(future.boxed());
         Self {
             kind: Kind::Later { future },
         }
@@ -59,7 +62,7 @@ impl<F, B, E> ResponseFuture<F, B, E> {
     pub(crate) fn boxed(
         future: impl Future<Output = Result<Response<ResponseBody<B>>, E>> + Send + 'static,
     ) -> Self {
-        let future = Box::pin(future);
+        let future = Mutex::new(future.boxed());
         Self {
             kind: Kind::Boxed { future },
         }
@@ -84,9 +87,9 @@ where
             KindProjection::Ready { response } => {
                 response.take().map(Ok).map_or(Poll::Pending, Poll::Ready)
             }
-            KindProjection::Boxed { future } => future.as_mut().poll(cx),
+            KindProjection::Boxed { future } => future.get_mut().poll_unpin(cx),
             KindProjection::Later { future } => {
-                let next = ready!(future.as_mut().poll(cx));
+                let next = ready!(future.get_mut().poll_unpin(cx));
                 self.set(next);
                 self.poll(cx)
             }
