@@ -3,8 +3,6 @@
 use redis::{FromRedisValue, InfoDict, RedisResult, ToRedisArgs};
 use redis_layers::testing::TestServer;
 
-use super::PATIENCE;
-
 /// A command is a tuple or an array of its words: `server.query::<i64>(("PTTL", key))`.
 pub(crate) trait Admin {
     fn try_query<T: FromRedisValue>(&self, command: impl ToRedisArgs) -> RedisResult<T>;
@@ -28,9 +26,8 @@ pub(crate) trait Admin {
 
 impl Admin for TestServer {
     fn try_query<T: FromRedisValue>(&self, command: impl ToRedisArgs) -> RedisResult<T> {
-        let mut connection =
-            redis::Client::open(self.url())?.get_connection_with_timeout(PATIENCE)?;
-        connection.set_read_timeout(Some(PATIENCE))?;
+        // No read timeout: with one, the signal for a child's end would interrupt the read.
+        let mut connection = redis::Client::open(self.url())?.get_connection()?;
         redis::Cmd::new().arg(command).query(&mut connection)
     }
 }
