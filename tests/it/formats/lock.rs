@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use redis_layers::ErrorKind;
 use redis_layers::lock::Locker;
 
-use crate::support::{Admin, Backend, PATIENCE, eventually};
+use crate::support::{Admin, Backend, PATIENCE, eventually, soon};
 
 const LOCK: &str = "rl:lock1:jobs:{order:7}";
 
@@ -61,12 +62,15 @@ async fn a_line_is_a_sorted_set_and_a_wake_up_is_token_and_fence() {
     assert_eq!(guard.fence(), 4_000_000_000_000_001);
 
     let client = redis::Client::open(backend.url()).unwrap();
-    let mut connection = client.get_connection().unwrap();
-    let mut old_release = connection.as_pubsub();
-    old_release.set_read_timeout(Some(PATIENCE)).unwrap();
-    old_release.subscribe("rl:lock1:jobs:wake:old").unwrap();
+    let (mut old_release, mut heard) = client.get_async_pubsub().await.unwrap().split();
+    old_release
+        .subscribe("rl:lock1:jobs:wake:old")
+        .await
+        .unwrap();
     guard.release().await.unwrap();
-    let wake_up = old_release.get_message().unwrap();
+    let wake_up = soon("the old release is woken", heard.next())
+        .await
+        .unwrap();
     assert_eq!(wake_up.get_payload_bytes(), b"old.2 4000000000000009");
 }
 
