@@ -61,7 +61,9 @@ impl Link {
         if self.last_reply().elapsed() < IDLE {
             return false;
         }
-        // Lets the connection's task see an end of stream that is already waiting.
+        // One turn for the runtime to see an end of stream that is already waiting, and one for the
+        // connection's task to act on it.
+        tokio::task::yield_now().await;
         tokio::task::yield_now().await;
         let ping = redis::cmd("PING");
         let attempt = tokio::task::unconstrained(self.connection.send_packed_command(&ping));

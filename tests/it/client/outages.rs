@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use redis_layers::ErrorKind;
 
 use super::increment;
-use crate::support::{Admin, Backend, FaultProxy, Log, eventually};
+use crate::support::{Admin, Backend, FaultProxy, Log, eventually, until};
 
 #[tokio::test]
 async fn a_frozen_server_costs_one_deadline_and_one_log_line() {
@@ -34,8 +34,10 @@ async fn an_idle_connection_that_the_server_closed_fails_no_command() {
     let redis = backend.connect().await;
     increment(&redis, "n").await.unwrap();
     backend.run(("CONFIG", "SET", "timeout", 1));
-    let is_closed = async || backend.info("connected_clients") == Some(1);
-    eventually("the server hangs up", is_closed).await;
+    // Blocks, so that the runtime has not yet seen the end of the stream.
+    until("the server hangs up", || {
+        backend.info("connected_clients") == Some(1)
+    });
     assert_eq!(increment(&redis, "n").await.unwrap(), 2);
 }
 
