@@ -7,6 +7,9 @@ use crate::support::{Admin, Backend};
 
 const MANUAL: &str = include_str!("../../../docs/operations.md");
 
+/// The manual says to leave these out on Redis 6.2.
+const SHARDED: [&str; 3] = ["spublish", "ssubscribe", "sunsubscribe"];
+
 /// The rules in the row of the manual's table that names `feature`.
 fn rules(feature: &str) -> Vec<&'static str> {
     let rows = MANUAL.lines().filter_map(|row| row.split_once(" | `+"));
@@ -27,7 +30,10 @@ pub(super) fn restricted(backend: &Backend, workload: &str) -> Backend {
         "cache" => [rules("`cache`"), rules("`bloom`")].concat(),
         pattern => rules(&format!("`{}`", pattern.replace('_', "-"))),
     };
+    let known: Vec<redis::Value> = backend.query(("COMMAND", "INFO", "spublish"));
+    let has_sharded_channels = known != [redis::Value::Nil];
     let commands = rules("every handle").into_iter().chain(own);
+    let commands = commands.filter(|name| has_sharded_channels || !SHARDED.contains(name));
     let commands: Vec<String> = commands.map(|name| format!("+{name}")).collect();
     let prefix = backend.prefix();
     let scope = [
@@ -48,9 +54,9 @@ pub(super) fn restricted(backend: &Backend, workload: &str) -> Backend {
 pub(super) fn assert_nothing_was_denied(backend: &Backend) {
     let denials: Vec<Vec<redis::Value>> = backend.query(("ACL", "LOG", 1000));
     let denials = denials.iter().map(|denial| format!("{denial:?}"));
-    // The redis crate announces its name, and does without.
+    // The redis crate announces its name, and does without. Redis 6.2 logs no subcommand.
     let denials: Vec<String> = denials
-        .filter(|it| !it.contains("client|setinfo"))
+        .filter(|it| !it.contains("client|setinfo") && !it.contains("cmd=client "))
         .collect();
     assert_eq!(denials, [""; 0]);
 }

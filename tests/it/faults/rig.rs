@@ -15,8 +15,7 @@ const PERSISTENT: &[&str] = &["--appendonly", "yes", "--appendfsync", "no"];
 
 #[rustfmt::skip]
 const SLOW_TO_LOAD: &[&str] = &[
-    "--key-load-delay", "1000", "--loading-process-events-interval-bytes", "1024",
-    "--aof-use-rdb-preamble", "yes",
+    "--key-load-delay", "1000", "--rdbcompression", "no", "--aof-use-rdb-preamble", "yes",
 ];
 
 pub(super) struct Rig {
@@ -106,8 +105,10 @@ impl Rig {
     /// A restart that spends a second answering `LOADING`.
     fn loading() -> Self {
         let backend = Backend::private_with(&[PERSISTENT, SLOW_TO_LOAD].concat());
-        let ballast = (0..1000).map(|index| (format!("ballast{index}"), "-".repeat(20)));
-        backend.run(("MSET", ballast.collect::<Vec<(String, String)>>()));
+        // A server that loads looks at its clients after every 2 MiB.
+        let ballast =
+            "for key = 1, 1000 do redis.call('SETRANGE', 'ballast' .. key, 20000, '-') end";
+        backend.run(("EVAL", ballast, 0));
         backend.run("BGREWRITEAOF");
         until("the ballast is on disk", || {
             backend.info("aof_rewrite_in_progress") == Some(0)
