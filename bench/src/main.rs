@@ -49,6 +49,16 @@ struct Effort {
     seconds: u32,
 }
 
+impl Effort {
+    /// On loopback a round of lone calls is so short that one stall of the machine decides it.
+    fn for_lone_calls(mut self, link: store::Link) -> Self {
+        if matches!(link, store::Link::Loopback) {
+            self.rounds *= 7;
+        }
+        self
+    }
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let options = Options::parse();

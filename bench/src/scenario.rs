@@ -95,12 +95,14 @@ impl Scenario {
             Self::Throughput(workload) => http::throughput(workload, effort).await,
             Self::Contention => direct::contention(effort).await,
             Self::FixedRate(workload) => http::fixed_rate(workload, effort).await,
-            Self::LoneRequest(workload, link) => http::lone_request(workload, link, effort).await,
-            Self::LoneCall(link) => direct::lone_call(link, effort).await,
+            Self::LoneRequest(workload, link) => {
+                http::lone_request(workload, link, effort.for_lone_calls(link)).await
+            }
+            Self::LoneCall(link) => direct::lone_call(link, effort.for_lone_calls(link)).await,
             Self::Scale(workload) => http::scale(workload, effort).await,
             Self::Memory(algorithm) => direct::memory(algorithm).await,
             Self::Messages(transport) => direct::messages(transport, effort).await,
-            Self::Leaderboard => direct::leaderboard(effort).await,
+            Self::Leaderboard => direct::leaderboard(effort.for_lone_calls(Link::Loopback)).await,
             Self::Bounds { is_frozen } => direct::bounds(is_frozen).await,
         }
     }
