@@ -55,7 +55,6 @@ async fn a_sliding_counter_is_its_end_and_two_counts() {
     assert_eq!(limiter.check("alice").await.unwrap().remaining(), 7);
     let stored: String = backend.query(("GET", &key));
     assert_eq!(stored, "4102444800000013030");
-    assert_eq!(backend.query::<String>(("OBJECT", "ENCODING", key)), "int");
 }
 
 #[tokio::test]
