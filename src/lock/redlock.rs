@@ -170,7 +170,7 @@ async fn tally<T>(
     } else {
         cause.kind()
     };
-    let message = format_args!("{failed} of {servers} servers failed, and a lock needs {needed}");
+    let message = format!("{failed} of {servers} servers failed, and a lock needs {needed}");
     Err(Error::caused_by(kind, message, cause))
 }
 

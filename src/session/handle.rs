@@ -55,7 +55,7 @@ impl Session {
         value: T,
     ) -> impl Future<Output = Result<()>> + Send {
         let json = serde_json::to_vec(&value).map_err(|cause| {
-            let message = format_args!("cannot encode the session field {name:?}");
+            let message = format!("cannot encode the session field {name:?}");
             Error::caused_by(ErrorKind::Codec, message, cause)
         });
         async move {
