@@ -44,6 +44,9 @@ impl Results {
         let (head, rest) = page.split_once(START).with_context(unmarked)?;
         let (_, tail) = rest.split_once(END).with_context(unmarked)?;
         let (machine, tables) = (machine().await?, self.tables());
+        let rounds = self.0.values().filter_map(|figures| figures.get("rounds"));
+        let rounds = rounds.copied().fold(f64::INFINITY, f64::min);
+        let machine = format!("{machine} Each ratio has at least {rounds} rounds.");
         let chart = "![Throughput of each layer and its peer](performance.svg)";
         let page = format!("{head}{START}\n{machine}\n\n{chart}\n\n{tables}{END}{tail}");
         fs::write(in_repository(CHART), self.chart()).context(CHART)?;
