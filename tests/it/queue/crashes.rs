@@ -103,8 +103,13 @@ async fn ten_thousand_jobs_complete_while_workers_are_killed_at_random() {
     assert_eq!(stream_length(&backend), 0);
 
     drop(children);
-    let sweeper = Driven::start(persistent(&queue));
-    eventually("the dead are removed", async || consumers(&backend) <= 1).await;
+    let sweeper = Driven::start(persistent(&queue).name("sweeper"));
+    let is_alone = async || {
+        consumers(&backend)
+            .iter()
+            .all(|name| name.starts_with("sweeper:"))
+    };
+    eventually("the dead are removed", is_alone).await;
     sweeper.stop().await;
-    assert_eq!(consumers(&backend), 0);
+    assert_eq!(consumers(&backend).len(), 0);
 }

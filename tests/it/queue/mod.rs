@@ -48,11 +48,13 @@ fn stream_length(backend: &Backend) -> u64 {
     backend.query(("XLEN", stream_key(backend)))
 }
 
-/// The consumers of [`GROUP`] on the queue's stream and on the group's own.
-fn consumers(backend: &Backend) -> usize {
+/// The names of [`GROUP`]'s consumers on the queue's stream and on the group's own.
+fn consumers(backend: &Backend) -> Vec<String> {
     let stream = stream_key(backend);
-    let on = |key| backend.query::<Vec<redis::Value>>(("XINFO", "CONSUMERS", key, GROUP));
-    on(format!("{stream}:group:{GROUP}")).len() + on(stream).len()
+    let on = |key| backend.query::<Vec<Vec<redis::Value>>>(("XINFO", "CONSUMERS", key, GROUP));
+    let rows = [on(format!("{stream}:group:{GROUP}")), on(stream)].concat();
+    let name = |row: &Vec<redis::Value>| redis::from_redis_value_ref(&row[1]).unwrap();
+    rows.iter().map(name).collect()
 }
 
 /// Takes jobs as a worker with a lease of 1 ms would, and dies.

@@ -19,7 +19,7 @@ async fn running_jobs_finish_and_no_more_start() {
     worker.stop().await;
     let stats = group.stats().await.unwrap();
     assert_eq!((stats.waiting(), stats.depth()), (3, 3));
-    assert_eq!(consumers(&backend), 0);
+    assert_eq!(consumers(&backend).len(), 0);
 }
 
 #[tokio::test]

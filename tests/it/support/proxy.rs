@@ -110,6 +110,11 @@ async fn serve(mut client: TcpStream, port: u16, state: Arc<State>) -> std::io::
     Ok(())
 }
 
+/// One read can hold a PING, or its reply, and then what follows it.
+fn is_only(message: &[u8], read: &[u8]) -> bool {
+    read.chunks(message.len()).all(|chunk| chunk == message)
+}
+
 async fn relay(
     client: &mut TcpStream,
     server: &mut TcpStream,
@@ -121,7 +126,7 @@ async fn relay(
     let commands = async {
         let mut buffer = vec![0; 1 << 16];
         while let length @ 1.. = from_client.read(&mut buffer).await? {
-            if !buffer[..length].starts_with(b"*1\r\n$4\r\nPING") {
+            if !is_only(b"*1\r\n$4\r\nPING\r\n", &buffer[..length]) {
                 state.writes.fetch_add(1, SeqCst);
             }
             to_server.write_all(&buffer[..length]).await?;
@@ -131,7 +136,7 @@ async fn relay(
     let receiving = async {
         let mut buffer = vec![0; 1 << 16];
         while let length @ 1.. = from_server.read(&mut buffer).await? {
-            let is_lost = !buffer[..length].starts_with(b"+PONG")
+            let is_lost = !is_only(b"+PONG\r\n", &buffer[..length])
                 && state.link.send_if_modified(|link| {
                     *link == Link::LosingOneReply && std::mem::take(link) != Link::Healthy
                 });
