@@ -10,12 +10,14 @@ fn master_and_replica() -> (Backend, Backend) {
     let master = Backend::private_with(&["--repl-diskless-sync-delay", "0"]).patient();
     let standby = Backend::private().patient();
     standby.run(("REPLICAOF", "127.0.0.1", master.server().port()));
+    until("the replica is online", || {
+        master.query::<u8>(("WAIT", 1, 100)) == 1
+    });
+    // Writes after the snapshot start to flow only at the replica's next acknowledgement.
+    master.run(("SET", "probe", 1));
     until("the replica gets writes", || {
-        master.run(("SET", "probe", 1));
-        master.run(("INCR", "probe"));
         let seen = standby.server().try_query::<Option<u8>>(("GET", "probe"));
-        let is_online = master.query::<u8>(("WAIT", 1, 100)) == 1;
-        is_online && seen.is_ok_and(|probe| probe == Some(2))
+        seen.is_ok_and(|probe| probe == Some(1))
     });
     (master, standby)
 }
