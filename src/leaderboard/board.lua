@@ -32,8 +32,9 @@ end
 -- Gives the member's element and stored score, if it is on the board.
 local function find(ranks, members, member)
   local serial = redis.call('HGET', members, 'm:' .. member)
-  local score = serial and redis.call('ZSCORE', ranks, serial .. member)
-  if score then return serial .. member, tonumber(score) end
+  local element = serial and serial .. member
+  local score = element and redis.call('ZSCORE', ranks, element)
+  if score then return element, tonumber(score) end
 end
 
 local function shared_rank(ranks, score)

@@ -1,8 +1,9 @@
 //! Reads a leaderboard by the rules that are stored with it.
 
 use super::entry::Entry;
+use super::page_data::Row;
 use super::protocol::{ALWAYS, period_arguments, refusal, status};
-use super::query::{MAX_ENTRIES, MAX_POSITION, QUERY, Row};
+use super::query::{MAX_ENTRIES, MAX_POSITION, QUERY};
 use super::rules::{MAX_DECIMALS, Rules};
 use super::store::BoardStore;
 use crate::client::Redis;
@@ -28,11 +29,11 @@ pub(crate) async fn entries(
     // The script says what is wrong with a board that has none of the known formats.
     let rules = all_rules().find(|rules| Some(rules.format()) == format);
     let rules = rules.unwrap_or_else(Rules::new);
-    let (shares_ranks, reads_data, is_relative) = (false, false, false);
+    let (shares_ranks, no_data, is_relative) = (false, (0, ""), false);
     let call = (redis.script(&QUERY, [&ranks, &members]))
         .arg(rules.format())
         .arg(&period_arguments(&ALWAYS))
-        .arg((shares_ranks, reads_data))
+        .arg((shares_ranks, no_data))
         .arg((offset.min(MAX_POSITION), count, is_relative));
     let (code, board_size, rows, _): (i64, u64, Vec<Row>, Vec<Row>) = call.run().await?;
     if code != status::OK {

@@ -7,6 +7,7 @@ mod config;
 mod entry;
 #[cfg(feature = "inspect")]
 pub(crate) mod inspect;
+mod page_data;
 mod period;
 mod protocol;
 mod query;

@@ -1,10 +1,12 @@
-//! Reads from a leaderboard. Each is one round trip, and sees the board at one moment.
+//! Reads from a leaderboard. Each sees the scores at one moment, and unless it has much data, is
+//! one round trip.
 
 use std::ops::RangeInclusive;
 
 use super::board::Leaderboard;
 use super::config::Ties;
 use super::entry::Entry;
+use super::page_data::{PageData, Row};
 use super::protocol::{period_arguments, refusal, status};
 use super::store::{InPeriod, check_member};
 use crate::client::Script;
@@ -56,9 +58,6 @@ struct Answer<D> {
     /// In the board's order.
     members: Vec<Entry<D>>,
 }
-
-/// Member, stored score, rank and data.
-pub(super) type Row = (String, i64, u64, Option<Vec<u8>>);
 
 /// A query gives at most 1,000 entries, and fails with [`TooLarge`](ErrorKind::TooLarge) if it
 /// asks for more. Entries are in the board's order.
@@ -179,35 +178,41 @@ impl<D: 'static> Leaderboard<D> {
         let keys = config.rules.keys(&store.root, config.when, now)?;
         let data_size = self.codec.as_ref().map_or(0, |_| config.max_data_size);
         let entry_cost = ENTRY_COST.saturating_add(data_size / 4);
-        let call = (store.redis.script(&QUERY, [&keys.ranks, &keys.members]))
-            .arg(config.rules.format())
-            .arg(&period_arguments(&keys.valid_during))
-            .arg((config.ties == Ties::Shared, self.codec.is_some()))
-            .arg((query.first, query.length, query.is_relative))
-            .arg(&query.members)
-            .expecting(entry_cost.saturating_mul(query.length + query.members.len()));
-        let (code, number, range, members): (i64, i64, Vec<Row>, Vec<Row>) = call.run().await?;
-        let count = number.unsigned_abs();
-        let entries = |rows: Vec<Row>| {
-            rows.into_iter()
-                .map(|row| self.entry_of(row, count))
-                .collect()
-        };
-        match code {
-            status::OK => Ok(InPeriod::Done(Answer {
-                count,
-                range: entries(range),
-                members: entries(members),
-            })),
-            status::OTHER_PERIOD => Ok(InPeriod::OtherPeriod { now: number }),
-            _ => Err(refusal(code)),
+        let mut data = PageData::default();
+        loop {
+            let data_arguments = self.codec.as_ref().map(|_| data.arguments());
+            let call = (store.redis.script(&QUERY, [&keys.ranks, &keys.members]))
+                .arg(config.rules.format())
+                .arg(&period_arguments(&keys.valid_during))
+                .arg(config.ties == Ties::Shared)
+                .arg(data_arguments.unwrap_or_default())
+                .arg((query.first, query.length, query.is_relative))
+                .arg(&query.members)
+                .expecting(entry_cost.saturating_mul(query.length + query.members.len()));
+            let (code, number, range, members): (i64, i64, Vec<Row>, Vec<Row>) = call.run().await?;
+            match code {
+                status::OK => {}
+                status::OTHER_PERIOD => return Ok(InPeriod::OtherPeriod { now: number }),
+                _ => return Err(refusal(code)),
+            }
+            let completing =
+                data.complete(&store.redis, &keys.members, [&range, &members], entry_cost);
+            if completing.await? {
+                let count = number.unsigned_abs();
+                let entry = |row: Row| self.entry_of(row, &data, count);
+                return Ok(InPeriod::Done(Answer {
+                    count,
+                    range: range.into_iter().map(entry).collect(),
+                    members: members.into_iter().map(entry).collect(),
+                }));
+            }
         }
     }
 
-    fn entry_of(&self, (member, stored, rank, data): Row, board_size: u64) -> Entry<D> {
+    fn entry_of(&self, row: Row, data: &PageData, board_size: u64) -> Entry<D> {
         // One member's outdated data must not take the whole page down.
-        let data = self.codec.as_ref().zip(data).and_then(|(codec, bytes)| {
-            let decoded = codec.decode(&bytes).ok();
+        let data = (self.codec.as_ref().zip(data.of(&row))).and_then(|(codec, bytes)| {
+            let decoded = codec.decode(bytes).ok();
             if decoded.is_none() {
                 telemetry::count(
                     "redis_layers_leaderboard_data_errors_total",
@@ -217,6 +222,7 @@ impl<D: 'static> Leaderboard<D> {
             }
             decoded
         });
+        let (member, stored, rank, _) = row;
         Entry {
             member,
             score: self.config.rules.score(stored),
