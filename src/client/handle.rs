@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
@@ -136,6 +137,8 @@ impl Redis {
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
+        // tokio's code for a task is then compiled once for each output, not for each caller.
+        let task: BoxFuture<'static, T> = Box::pin(task);
         self.0.runtime.spawn(task)
     }
 

@@ -13,6 +13,7 @@ use hyper_util::service::TowerToHyperService;
 use redis_layers::{BoxError, PeerAddr};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
+use tower::util::BoxCloneService;
 use tower::{Service, ServiceExt};
 
 use super::soon;
@@ -31,21 +32,30 @@ impl Site {
     pub(crate) async fn hyper<S, B>(service: S) -> Self
     where
         S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
-        S::Future: Send,
+        S::Future: Send + 'static,
         S::Error: Into<BoxError>,
-        B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
+        let service = service
+            .map_response(|response: Response<B>| response.map(axum::body::Body::new))
+            .map_err(Into::<BoxError>::into);
+        Self::boxed(BoxCloneService::new(service)).await
+    }
+
+    /// Takes one type of service, so that hyper's server is compiled only once.
+    async fn boxed(
+        service: BoxCloneService<Request<Incoming>, Response<axum::body::Body>, BoxError>,
+    ) -> Self {
         Self::serve(|listener| async move {
             while let Ok((stream, peer)) = listener.accept().await {
                 let service = service.clone().map_request(move |mut request: Request<_>| {
                     request.extensions_mut().insert(PeerAddr::new(peer));
                     request
                 });
-                tokio::spawn(async move {
-                    let server = auto::Builder::new(TokioExecutor::new());
-                    let service = TowerToHyperService::new(service);
-                    let _ = server.serve_connection(TokioIo::new(stream), service).await;
-                });
+                let server = auto::Builder::new(TokioExecutor::new());
+                let service = TowerToHyperService::new(service);
+                let connection = server.serve_connection(TokioIo::new(stream), service);
+                tokio::spawn(connection.into_owned());
             }
         })
         .await
