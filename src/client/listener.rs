@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::failure::refusal_code;
 use super::feed::Feed;
 use super::handle::Redis;
 use super::retry::Backoff;
@@ -14,8 +15,8 @@ use super::topic::{Event, Status, Topic, TopicListeners};
 use super::topology::Topology;
 use crate::error::Result;
 
-/// A missing permission or protocol seldom mends itself.
-const HOPELESS_RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// A refusal seldom ends soon, and every topic's try costs Redis a command.
+const REFUSED_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Listens until dropped.
 pub(crate) struct Listener {
@@ -114,14 +115,15 @@ async fn keep_trying(
             Ok(subscription) => return Some(subscription),
             Err(error) => error,
         };
-        let pause = if error.is_outage() {
+        // Newer servers refuse subscriptions while they are full, though they answer all the same.
+        let pause = if error.is_outage() && refusal_code(&error) != Some("OOM") {
             redis.topology().refresh.notify_one();
             backoff.next_pause()
         } else {
             if !redis.registry().has_warned.swap(true, Relaxed) {
                 tracing::warn!(%error, "cannot subscribe, so lock waiters and watchers poll, and caches keep no local tier");
             }
-            HOPELESS_RETRY_INTERVAL
+            REFUSED_RETRY_INTERVAL
         };
         listeners.lose(Status::Failed(error));
         if tokio::time::timeout(pause, listeners.until_empty())

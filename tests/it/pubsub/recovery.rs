@@ -1,10 +1,11 @@
 //! Subscriptions through broken connections.
 
 use futures_util::future::try_join_all;
+use redis_layers::ErrorKind;
 use redis_layers::pubsub::{Channel, Missed, Pattern, Subscription};
 
 use super::{expect_gap, next};
-use crate::support::{Admin, Backend, FaultProxy, Link, TestSentinel, eventually};
+use crate::support::{Admin, Backend, FaultProxy, Link, Log, TestSentinel, eventually};
 
 /// Publishes `message`, which must be the next item.
 async fn relay(channel: &Channel<u8>, subscription: &mut Subscription<u8>, message: u8) {
@@ -65,6 +66,32 @@ async fn blocked_subscribers_resume_after_a_restart() {
     relay(&plain, &mut subscriptions[0], 1).await;
     assert_eq!(next(&mut subscriptions[1]).await.unwrap(), 1);
     relay(&sharded, &mut subscriptions[2], 2).await;
+}
+
+#[tokio::test]
+async fn a_full_server_serves_its_subscribers_and_may_put_off_new_ones() {
+    let (backend, log) = (Backend::private().patient(), Log::capture());
+    let redis = backend.connect().await;
+    let channel = Channel::<u8>::new(&redis, "news");
+    let mut subscription = channel.subscribe().await.unwrap();
+    backend.run(("CONFIG", "SET", "maxmemory", 1));
+    let refuses = backend.try_query::<()>(("SUBSCRIBE", "probe")).is_err();
+
+    let another = Channel::<u8>::new(&redis, "sports").subscribe().await;
+    let refusal = another.err().map(|error| error.kind());
+    assert_eq!(refusal, refuses.then_some(ErrorKind::Unavailable));
+    assert_eq!(log.count("cannot subscribe"), usize::from(refuses));
+    relay(&channel, &mut subscription, 1).await;
+
+    backend.run(("CLIENT", "KILL", "TYPE", "pubsub"));
+    eventually("it has tried again", async || {
+        let refused = backend.info::<String>("cmdstat_subscribe").unwrap();
+        refused.starts_with("calls=4,") || refused.contains("rejected_calls=3,")
+    })
+    .await;
+    backend.run(("CONFIG", "SET", "maxmemory", 0));
+    expect_gap(&mut subscription).await;
+    relay(&channel, &mut subscription, 2).await;
 }
 
 #[tokio::test]

@@ -237,7 +237,8 @@ async fn a_refused_message_is_neither_kept_nor_heard() {
     let mut live = b.subscribe().await.unwrap();
     backend.run(("CONFIG", "SET", "maxmemory", 1));
     assert!(a.publish(&7).await.unwrap_err().is_outage());
-    let resumed = after(&a, live.last_id()).await;
+    // On the handle that is subscribed already, since a full server may refuse another.
+    let resumed = after(&b, live.last_id()).await;
     backend.run(("CONFIG", "SET", "maxmemory", 0));
     backend.run(("ACL", "SETUSER", "default", "-@pubsub"));
     a.publish(&8).await.unwrap_err();
