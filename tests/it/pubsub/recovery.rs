@@ -84,9 +84,10 @@ async fn a_full_server_serves_its_subscribers_and_may_put_off_new_ones() {
     relay(&channel, &mut subscription, 1).await;
 
     backend.run(("CLIENT", "KILL", "TYPE", "pubsub"));
+    // The fourth `SUBSCRIBE` is the new try. A server that refuses has accepted only the first.
     eventually("it has tried again", async || {
-        let refused = backend.info::<String>("cmdstat_subscribe").unwrap();
-        refused.starts_with("calls=4,") || refused.contains("rejected_calls=3,")
+        let counts = backend.info::<String>("cmdstat_subscribe").unwrap();
+        counts.starts_with("calls=4,") || counts.contains("rejected_calls=3,")
     })
     .await;
     backend.run(("CONFIG", "SET", "maxmemory", 0));
