@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Holds the public API against api.txt, reading the pages that `cargo doc --all-features` wrote.
 
-A line that has gone is a break. With --accept, additions are written to api.txt.
+With --accept, the changes are written to api.txt, so that each shows in its commit.
 """
 import html
 import os
@@ -55,12 +55,12 @@ def main():
     for mark, lines in (("gone", gone), ("new", new), ("not thread-safe", unsendable)):
         for line in lines:
             print(f"{mark}: {line}")
-    if gone or unsendable:
-        sys.exit("The public API only grows, and its types are Send and Sync.")
+    if unsendable:
+        sys.exit("Public types are Send and Sync.")
     if "--accept" in sys.argv:
         LISTING.write_text("".join(f"{line}\n" for line in sorted(now)))
-    elif new:
-        sys.exit("Additions are permanent. To keep them, run scripts/api.py --accept.")
+    elif gone or new:
+        sys.exit("To keep these changes, run scripts/api.py --accept. A break of what the manual shows needs an upgrade step.")
 
 
 main()

@@ -9,7 +9,7 @@ use current::testing::TestServer;
 use redis::{FromRedisValue, ToRedisArgs};
 use tower::ServiceExt;
 
-const RELEASES_MANUAL: &str = include_str!("../../../target/compat/release/docs/operations.md");
+const RELEASES_MANUAL: &str = include_str!("../../target/compat/release/docs/operations.md");
 
 pub const HOUR: Duration = Duration::from_secs(3600);
 pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -1,4 +1,4 @@
-//! A rolling deploy: the first release and the working tree share one Redis.
+//! A rolling deploy: the latest release and the working tree share one Redis.
 //!
 //! Each test is written once, for a `first` and a `second` version, and is built for both orders.
 
