@@ -1,13 +1,17 @@
 //! How values become bytes in Redis.
 
+mod fault;
 mod nulls;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::fault::Fault;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 
 /// Turns values into bytes and back. Implement it to store something other than [`Json`].
+///
+/// A codec's error may quote the value, so the crate passes on neither its text nor the error itself.
 ///
 /// ```
 /// use redis_layers::{BoxError, Codec};
@@ -61,26 +65,25 @@ pub struct Json;
 
 impl<V: Serialize + DeserializeOwned> Codec<V> for Json {
     fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
-        let json = serde_json::to_vec(value)?;
-        let hidden = nulls::count_hidden(value, &json)?;
-        let read: V = serde_json::from_slice(&json).map_err(unreadable)?;
+        let (json, hidden) = write(value)?;
+        let read: V = from_json(&json).map_err(unreadable)?;
         // A type can have its own way to tell `Some(None)` from `None`.
         if hidden > 0 && nulls::count_hidden(&read, &json)? < hidden {
-            return Err(HIDDEN_NULL.into());
+            return Err(Fault(HIDDEN_NULL.into()).into());
         }
         Ok(json)
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
-        Ok(serde_json::from_slice(bytes)?)
+        from_json(bytes)
     }
 }
 
 /// As [`Json`], where the type that will read the value is not known.
 pub(crate) fn to_json<T: Serialize>(value: &T) -> Result<Vec<u8>, BoxError> {
-    let json = serde_json::to_vec(value)?;
-    if nulls::count_hidden(value, &json)? > 0 {
-        return Err(HIDDEN_NULL.into());
+    let (json, hidden) = write(value)?;
+    if hidden > 0 {
+        return Err(Fault(HIDDEN_NULL.into()).into());
     }
     if json
         .iter()
@@ -88,25 +91,37 @@ pub(crate) fn to_json<T: Serialize>(value: &T) -> Result<Vec<u8>, BoxError> {
         .count()
         > MAX_DEPTH
     {
-        serde_json::from_slice::<serde_json::Value>(&json).map_err(unreadable)?;
+        from_json::<serde_json::Value>(&json).map_err(unreadable)?;
     }
     Ok(json)
 }
 
-fn unreadable(cause: serde_json::Error) -> BoxError {
-    format!("its JSON would not read back: {cause}").into()
+/// Use it in place of serde_json's own functions, whose errors quote the value.
+pub(crate) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, BoxError> {
+    serde_json::from_slice(json).map_err(|error| Fault::of_json::<T>(&error).into())
+}
+
+/// The JSON, and how many times it hides a `Some`.
+fn write<T: Serialize>(value: &T) -> Result<(Vec<u8>, usize), Fault> {
+    let json = serde_json::to_vec(value).map_err(|error| Fault::of_json::<T>(&error))?;
+    let hidden = nulls::count_hidden(value, &json)?;
+    Ok((json, hidden))
+}
+
+fn unreadable(cause: BoxError) -> Fault {
+    Fault(format!("its JSON would not read back: {cause}"))
 }
 
 pub(crate) fn encode<V: 'static>(codec: &dyn Codec<V>, value: &V) -> Result<Vec<u8>> {
-    codec
-        .encode(value)
-        .map_err(|cause| Error::caused_by(ErrorKind::Codec, "cannot encode the value", cause))
+    (codec.encode(value)).map_err(|cause| failed::<V>("cannot encode the value", cause))
 }
 
 pub(crate) fn decode<V: 'static>(codec: &dyn Codec<V>, bytes: &[u8]) -> Result<V> {
-    codec
-        .decode(bytes)
-        .map_err(|cause| Error::caused_by(ErrorKind::Codec, "cannot decode the value", cause))
+    (codec.decode(bytes)).map_err(|cause| failed::<V>("cannot decode the value", cause))
+}
+
+fn failed<V>(message: &str, cause: BoxError) -> Error {
+    Error::caused_by(ErrorKind::Codec, message, Fault::of::<V>(cause))
 }
 
 /// Refuses `size` bytes as [`TooLarge`](ErrorKind::TooLarge) if that is over `limit`.

@@ -10,6 +10,9 @@ use crate::error::{Error, ErrorKind};
 
 const NO_ROOM: &str = "max number of clients";
 
+/// Redis repeats the arguments of a command that it does not know, after these words.
+const BEFORE_ARGUMENTS: &str = ", with args beginning with";
+
 const NO_SUCH_DATABASE: &[&str] = &["out of range", "invalid db index", "not allowed"];
 
 /// How a script learns that a Cluster's slot is moving, or has no master.
@@ -120,8 +123,7 @@ pub(super) fn cannot_connect(server: &str, cause: RedisError) -> Error {
         (Unavailable, "check that it runs and the URL")
     };
     let message = format!("cannot connect to Redis at {server} ({advice})");
-    // Redis repeats the arguments of a command that it does not know, and those of a login are secret.
-    match cause.to_string().split_once(", with args beginning with") {
+    match cause.to_string().split_once(BEFORE_ARGUMENTS) {
         Some((text, _arguments)) => Error::caused_by(kind, message, text),
         None => Error::caused_by(kind, message, cause),
     }
@@ -173,7 +175,11 @@ pub(super) fn refused(refusal: ServerError) -> Error {
         _ => (ErrorKind::Redis, "Redis refused a command"),
     };
     let may_have_run = !came_before_any_write(&refusal);
-    Error::caused_by(kind, message, RedisError::from(refusal)).with_may_have_run(may_have_run)
+    let cause = match details.split_once(BEFORE_ARGUMENTS) {
+        Some((text, _)) => redis::make_extension_error(refusal.code().into(), Some(text.into())),
+        None => RedisError::from(refusal),
+    };
+    Error::caused_by(kind, message, cause).with_may_have_run(may_have_run)
 }
 
 /// False where it is not known: Redis keeps what a script wrote before it failed.
@@ -209,6 +215,14 @@ mod tests {
             Ok(redis::Value::ServerError(refusal)) => refused(refusal),
             other => panic!("{other:?}"),
         }
+    }
+
+    #[test]
+    fn the_arguments_of_an_unknown_command_are_not_repeated() {
+        let error = error_for("ERR unknown command 'SPUBLISH', with args beginning with: 'secret'");
+        let printed = format!("{error} {:?}", error.source());
+        assert!(printed.contains("SPUBLISH") && !printed.contains("secret"));
+        assert_eq!(refusal_code(&error), Some("ERR"));
     }
 
     #[test]

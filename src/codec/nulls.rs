@@ -3,11 +3,16 @@
 use serde::ser::{self, Error as _, Serialize, Serializer};
 use serde_json::Error;
 
+use super::fault::Fault;
+
+const NOT_FINITE: &str = "JSON has no number for a float that is not finite";
+
 /// How many times `value` has a `Some` around a null. A float that is not finite is an error.
-pub(super) fn count_hidden<T: Serialize>(value: &T, json: &[u8]) -> Result<usize, Error> {
+pub(super) fn count_hidden<T: Serialize>(value: &T, json: &[u8]) -> Result<usize, Fault> {
     let mut search = Search { hidden: 0 };
     if str::from_utf8(json).is_ok_and(|json| json.contains("null")) {
-        value.serialize(&mut search)?;
+        // It has been serialized once already, so nothing else fails.
+        (value.serialize(&mut search)).map_err(|_| Fault(NOT_FINITE.into()))?;
     }
     Ok(search.hidden)
 }
@@ -69,7 +74,7 @@ impl Serializer for &mut Search {
         if value.is_finite() {
             return Ok(false);
         }
-        Err(Error::custom(format!("JSON has no number {value}")))
+        Err(Error::custom(NOT_FINITE))
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> IsNull {

@@ -80,6 +80,84 @@ fn a_value_that_its_own_type_cannot_read_is_refused() {
     assert!(error.to_string().contains("missing field `items`"));
 }
 
+const SECRET: &str = "hunter2";
+
+/// Everything that can be printed of the error.
+fn printed(error: &Error) -> String {
+    let first: &dyn std::error::Error = error;
+    let chain = std::iter::successors(Some(first), |error| error.source());
+    chain.map(|error| format!("{error} {error:?}\n")).collect()
+}
+
+/// Quotes the value in every way that it can.
+struct Talkative;
+
+impl Serialize for Talkative {
+    fn serialize<S: serde::Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {
+        Err(serde::ser::Error::custom(SECRET))
+    }
+}
+
+impl<'de> Deserialize<'de> for Talkative {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Err(serde::de::Error::custom(String::deserialize(from)?))
+    }
+}
+
+impl Codec<u8> for Talkative {
+    fn encode(&self, _: &u8) -> Result<Vec<u8>, BoxError> {
+        Err(SECRET.into())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<u8, BoxError> {
+        Ok(serde_json::from_slice(bytes)?)
+    }
+}
+
+#[test]
+fn an_error_says_where_and_what_but_never_the_value() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Login {
+        pin: u8,
+        shape: Option<Shape>,
+        own: Option<Talkative>,
+    }
+    for (json, said) in [
+        (r#"{"pin":"hunter2"}"#, "invalid type at line 1 column 16"),
+        (r#"{"pin":987654}"#, "invalid value"),
+        (r#"{"shape":"hunter2"}"#, "unknown variant"),
+        (r#"{"hunter2":1}"#, "unknown field"),
+        (r#"{"own":"hunter2"}"#, "left out"),
+        (r#"{"own":"missing field `a` in `hunter2`"}"#, "left out"),
+        (r#"{"own":"hunter2"#, "EOF while parsing"),
+        ("{}", "missing field `pin`"),
+    ] {
+        let error = decode::<Login>(&Json, json.as_bytes()).err().unwrap();
+        let text = printed(&error);
+        assert!(text.contains(said) && text.contains("Login"), "{text}");
+        assert!(!text.contains(SECRET) && !text.contains("987654"), "{text}");
+    }
+}
+
+#[test]
+fn no_encoder_or_other_codec_gets_the_value_into_an_error() {
+    #[derive(Serialize, Deserialize)]
+    struct OneWay(#[serde(deserialize_with = "refuse")] String);
+    fn refuse<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+        u8::deserialize(from).map(|number| number.to_string())
+    }
+    for error in [
+        encode(&Json, &Talkative).unwrap_err(),
+        encode(&Json, &OneWay(SECRET.into())).unwrap_err(),
+        encode(&Talkative, &1).unwrap_err(),
+        decode(&Talkative, br#""hunter2""#).unwrap_err(),
+        Error::caused_by(ErrorKind::Codec, "", to_json(&Talkative).unwrap_err()),
+    ] {
+        assert!(!printed(&error).contains(SECRET), "{}", printed(&error));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

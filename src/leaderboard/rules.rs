@@ -103,7 +103,7 @@ impl Rules {
     pub(super) fn stored(&self, score: Score) -> Result<i64> {
         if score.shortest().1 > self.decimals {
             return Err(Error::invalid_input(format!(
-                "the score {score} has more than the leaderboard's {} decimals; round it, or set `decimals`",
+                "the score has more than the leaderboard's {} decimals; round it, or set `decimals`",
                 self.decimals
             )));
         }
