@@ -73,26 +73,21 @@ impl BloomFilter {
 
     /// Adds `item`, also to a rebuild that is under way on any instance.
     ///
-    /// Call it after the item is in the source that rebuilds read. After an error the filter may
-    /// deny the item: try again, which is harmless, or rebuild.
+    /// Call it after the item is in the source that rebuilds read. If it fails or is cancelled,
+    /// the item is added in the background when Redis takes it. Until then only other handles may
+    /// deny it.
     pub async fn insert(&self, item: impl AsRef<[u8]>) -> Result<()> {
-        self.span("insert")
-            .run(self.add(Fingerprint::of(item)))
-            .await
+        let item = [Fingerprint::of(item)];
+        self.span("insert").run(self.add_all(&item)).await
     }
 
-    /// [`insert`](Self::insert) for each item. After an error, only some may have been added.
+    /// [`insert`](Self::insert) for each item.
     pub fn insert_many(
         &self,
         items: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> impl Future<Output = Result<()>> + Send {
         let items = Fingerprint::of_all(items);
-        self.span("insert_many").run(async move {
-            for window in items.chunks(WINDOW) {
-                try_join_all(window.iter().map(|&item| self.add(item))).await?;
-            }
-            Ok(())
-        })
+        (self.span("insert_many")).run(async move { self.add_all(&items).await })
     }
 
     /// False if the filter was never built, or if Redis has lost any part of it.
@@ -118,7 +113,10 @@ impl BloomFilter {
     }
 
     async fn check(&self, item: Fingerprint) -> Result<bool> {
-        let answer = self.ask(item).await;
+        let answer = match self.0.shards.may_owe(item) {
+            true => Ok(Answer::Yes),
+            false => self.ask(item).await,
+        };
         let outcome = match answer {
             Ok(Answer::No) => "absent",
             Ok(Answer::Yes) => "maybe",
@@ -130,6 +128,16 @@ impl BloomFilter {
         };
         telemetry::count("redis_layers_bloom_checks_total", &self.0.name, outcome);
         Ok(answer? != Answer::No)
+    }
+
+    async fn add_all(&self, items: &[Fingerprint]) -> Result<()> {
+        let shards = &self.0.shards;
+        let mut left = OwedOnDrop { shards, items };
+        for window in items.chunks(WINDOW) {
+            try_join_all(window.iter().map(|&item| self.add(item))).await?;
+            left.items = &left.items[window.len()..];
+        }
+        Ok(())
     }
 
     async fn add(&self, item: Fingerprint) -> Result<()> {
@@ -152,6 +160,18 @@ impl BloomFilter {
                 "the Bloom filter was never built or was evicted, and rules nothing out until it is rebuilt"
             );
         }
+    }
+}
+
+/// Items that are in the source, and that the filter would deny if their insert ended here.
+struct OwedOnDrop<'a> {
+    shards: &'a Shards,
+    items: &'a [Fingerprint],
+}
+
+impl Drop for OwedOnDrop<'_> {
+    fn drop(&mut self) {
+        self.items.iter().for_each(|&item| self.shards.owe(item));
     }
 }
 

@@ -49,7 +49,7 @@ impl Geometry {
 }
 
 /// All that Redis learns of an item.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Fingerprint {
     shard: u8,
     /// Three numbers, from which `bitmap.lua` derives the positions.

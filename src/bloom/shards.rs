@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::layout::{Fingerprint, SHARDS};
-use crate::client::{Batch, KeyName, Keyspace, Redis, Script};
+use crate::client::{Account, Arrears, Batch, KeyName, Keyspace, Redis, Script};
 use crate::error::{Error, ErrorKind, Result};
 
 static CHECK: Script = Script::new(concat!(
@@ -15,6 +15,15 @@ static INSERT: Script = Script::new(concat!(
     include_str!("insert.lua")
 ));
 
+static DISCARD: Script = Script::new(concat!(
+    include_str!("bitmap.lua"),
+    include_str!("discard.lua")
+));
+
+/// A shard that is owed more inserts than this is discarded.
+const MAX_OWED: usize = 16_384;
+
+#[derive(Clone)]
 pub(super) struct Shard {
     pub(super) live: KeyName,
     /// Exists while a rebuild fills it.
@@ -24,6 +33,8 @@ pub(super) struct Shard {
 pub(super) struct Shards {
     pub(super) redis: Redis,
     pub(super) all: [Shard; SHARDS],
+    /// The inserts that each has missed. Every filter of the name on this handle has the same.
+    arrears: [Arc<Arrears<Shard>>; SHARDS],
 }
 
 impl Shards {
@@ -36,23 +47,58 @@ impl Shards {
                 live,
             }
         };
+        let all: [Shard; SHARDS] = std::array::from_fn(shard);
+        let arrears = all.each_ref().map(|shard| {
+            let new = || Arrears::new(shard.clone(), MAX_OWED);
+            redis.commons().get(&shard.live, new)
+        });
         Self {
             redis: redis.clone(),
-            all: std::array::from_fn(shard),
+            all,
+            arrears,
         }
     }
 
-    async fn run(
-        &self,
-        script: &'static Script,
-        keys: Vec<&KeyName>,
-        items: &[Fingerprint],
-    ) -> Result<Vec<Result<Answer>>> {
-        let seeds: Vec<u8> = items.iter().flat_map(|item| item.seeds).collect();
-        let call = self.redis.script(script, keys).arg(seeds);
-        let codes: Vec<i64> = call.run_batch().await?;
-        Ok(codes.into_iter().map(Answer::from_code).collect())
+    /// Has `item` inserted in the background, when Redis takes it.
+    pub(super) fn owe(&self, item: Fingerprint) {
+        self.arrears[item.shard()].owe(&self.redis, [Some(item)]);
     }
+
+    pub(super) fn may_owe(&self, item: Fingerprint) -> bool {
+        let owed = self.arrears[item.shard()].watch();
+        owed.is_some_and(|owed| owed.may_include([Some(item)]))
+    }
+}
+
+impl Account for Shard {
+    /// `None` discards the shard.
+    type Debt = Option<Fingerprint>;
+
+    fn everything() -> Self::Debt {
+        None
+    }
+
+    async fn pay(&self, redis: &Redis, debts: &[Self::Debt]) -> Result<()> {
+        let keys = [&self.live, &self.staged];
+        match Option::<Vec<_>>::from_iter(debts.iter().copied()) {
+            Some(items) => {
+                let keys = keys.repeat(items.len());
+                run(redis, &INSERT, keys, &items).await.map(drop)
+            }
+            None => redis.script(&DISCARD, keys).run().await,
+        }
+    }
+}
+
+async fn run(
+    redis: &Redis,
+    script: &'static Script,
+    keys: Vec<&KeyName>,
+    items: &[Fingerprint],
+) -> Result<Vec<Result<Answer>>> {
+    let seeds: Vec<u8> = items.iter().flat_map(|item| item.seeds).collect();
+    let codes: Vec<i64> = redis.script(script, keys).arg(seeds).run_batch().await?;
+    Ok(codes.into_iter().map(Answer::from_code).collect())
 }
 
 /// What a script says of one shard.
@@ -88,7 +134,7 @@ impl Batch for Checks {
 
     async fn run(&self, items: &mut [Fingerprint]) -> Result<Vec<Self::Reply>> {
         let keys = items.iter().map(|item| &self.0.all[item.shard()].live);
-        self.0.run(&CHECK, keys.collect(), items).await
+        run(&self.0.redis, &CHECK, keys.collect(), items).await
     }
 }
 
@@ -107,6 +153,6 @@ impl Batch for Inserts {
             let shard = &self.0.all[item.shard()];
             keys.extend([&shard.live, &shard.staged]);
         }
-        self.0.run(&INSERT, keys, items).await
+        run(&self.0.redis, &INSERT, keys, items).await
     }
 }

@@ -171,7 +171,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
 
     /// Removes the key's value. Loads of it that are in flight store nothing.
     ///
-    /// After an error the old value may still be cached. Trying again is harmless.
+    /// If Redis fails, that error is returned, and the invalidation is made in the background when
+    /// it is back. Until then the key is a miss on this handle, and others may get the old value.
     pub async fn invalidate(&self, key: impl AsRef<str>) -> Result<()> {
         let key = check_key(key.as_ref())?;
         self.engine()?.invalidator.invalidate(key).await
@@ -197,7 +198,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// `write` fails or is cancelled, since that may have taken effect.
     ///
     /// An error of kind [`Application`](crate::ErrorKind::Application) is the write's own. An
-    /// [outage](Error::is_outage) means that the write was made and the invalidation failed.
+    /// [outage](Error::is_outage) means that the write was made, and the invalidation will follow
+    /// when Redis is back.
     pub async fn write_then_invalidate<R, E: Into<BoxError>>(
         &self,
         key: impl AsRef<str>,

@@ -69,7 +69,8 @@ impl<V: Cacheable> Engine<V> {
     async fn settle(&self, key: &str, update: impl Future<Output = Result<()>>) -> Result<()> {
         let (updated, scheduled) = tokio::join!(update, self.schedule_second_delete(key));
         updated.and(scheduled).map_err(|cause| {
-            let message = "the write was made, but the cache may still hold the old value";
+            let message =
+                "the write was made, but other instances may get the old value until Redis is back";
             Error::caused_by(cause.kind(), message, cause).with_may_have_run(true)
         })
     }

@@ -1,8 +1,8 @@
 //! The handle that every layer and service shares.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use base64::Engine;
@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::commons::Commons;
 use super::sharding::Sharding;
 use super::topic::Registry;
 use super::topology::Topology;
@@ -33,11 +34,15 @@ use crate::telemetry::LogThrottle;
 #[derive(Clone)]
 pub struct Redis(Arc<Shared>);
 
+/// For a task that is to end with the last handle.
+pub(super) struct WeakRedis(Weak<Shared>);
+
 struct Shared {
     topology: Arc<Topology>,
     prefix: String,
     database: i64,
     registry: Registry,
+    commons: Commons,
     sharding: Arc<Sharding>,
     runtime: Handle,
     token_prefix: String,
@@ -52,8 +57,9 @@ impl Redis {
     /// Call it after the server and the workers have stopped, and before the process exits.
     ///
     /// It covers idempotent runs whose clients have gone, locks that are held or being released,
-    /// refunds, cache fills and invalidations, and it flushes write-behind caches that are still
-    /// alive. Nothing is cancelled or closed: what the report lists goes on until the process ends.
+    /// refunds, cache fills and invalidations, also those that wait for an outage to end, and it
+    /// flushes write-behind caches. Nothing is cancelled or closed: what the report lists goes on
+    /// until the process ends.
     ///
     /// ```no_run
     /// # async fn run(redis: redis_layers::Redis) {
@@ -85,6 +91,7 @@ impl Redis {
             prefix,
             database,
             registry: Registry::default(),
+            commons: Commons::default(),
             runtime,
             token_prefix: URL_SAFE_NO_PAD.encode(random),
             tokens_issued: AtomicU64::new(0),
@@ -146,6 +153,14 @@ impl Redis {
         &self.0.tracker
     }
 
+    pub(crate) fn commons(&self) -> &Commons {
+        &self.0.commons
+    }
+
+    pub(super) fn downgrade(&self) -> WeakRedis {
+        WeakRedis(Arc::downgrade(&self.0))
+    }
+
     /// Keys of one group may meet in a command.
     pub(crate) fn batch_group(&self, key: &impl AsRef<[u8]>) -> u64 {
         if self.is_cluster() {
@@ -179,6 +194,12 @@ impl Redis {
 
     pub(super) fn refusal_log(&self) -> &LogThrottle {
         &self.0.refusal_log
+    }
+}
+
+impl WeakRedis {
+    pub(super) fn upgrade(&self) -> Option<Redis> {
+        self.0.upgrade().map(Redis)
     }
 }
 

@@ -4,6 +4,7 @@
 //! `ASK`, `TRYAGAIN`, `READONLY`), so scripts need no protection against the client's own retries.
 
 mod address;
+mod arrears;
 mod assembly;
 mod batch;
 mod breaker;
@@ -13,6 +14,7 @@ mod call;
 mod cluster;
 mod coalesce;
 mod command;
+mod commons;
 mod connect;
 mod connection;
 mod connector;
@@ -51,6 +53,7 @@ mod topic;
 mod topology;
 mod url_options;
 
+pub(crate) use arrears::{Account, Arrears};
 pub(crate) use batch::{Batch, Batcher, LARGE};
 pub use builder::RedisBuilder;
 pub(crate) use call::Call;

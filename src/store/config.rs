@@ -15,8 +15,8 @@ const MIN_LAG: Duration = Duration::from_secs(1);
 
 /// Keeps copies of entries in the process, so that a hit needs no round trip.
 ///
-/// An invalidation reaches the tier of the cache that made it, and of its clones, before the call
-/// returns. Redis pushes it to all others. The tier stays empty on a handle that cannot subscribe.
+/// An invalidation reaches the tiers on the handle that made it before the call returns. Redis
+/// pushes it to all others. A tier stays empty while Redis refuses its subscription.
 #[derive(Clone, Debug)]
 pub struct LocalTier {
     pub(super) max_size: u64,

@@ -166,6 +166,7 @@ async fn replace<T: Send + Sync + 'static>(
     };
     // A server too full to store can still delete. One that is silent is not waited for twice.
     if error.kind() == ErrorKind::TimedOut {
+        token.store.invalidate_later(&token.key);
         return Err(error);
     }
     let invalidated = token.store.invalidate(&token.key).await;

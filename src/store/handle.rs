@@ -11,7 +11,7 @@ use super::entry::{Entry, Found, Query};
 use super::flight::Flights;
 use super::format::{Snapshot, StoredRecord};
 use super::keys::Keys;
-use super::local::{Local, Original, ReadStart};
+use super::local::{Local, Original, ReadStart, Tiers};
 use super::reader::{Fetcher, Reader};
 use super::writer::Writer;
 use crate::client::Redis;
@@ -27,6 +27,7 @@ pub(super) struct Shared<T> {
     decode: Box<dyn Fn(Bytes) -> Option<T> + Send + Sync>,
     pub(super) flights: Arc<Flights<T>>,
     pub(super) local: Option<Local<T>>,
+    pub(super) tiers: Arc<Tiers>,
     pub(super) lease: Duration,
     /// What spans call the pattern and this cache.
     pattern: &'static str,
@@ -44,8 +45,10 @@ impl<T: Send + Sync + 'static> Store<T> {
     ) -> Self {
         let keys = Arc::new(Keys::new(redis, kind, name));
         let local = config.local.as_ref();
+        let tiers = redis.commons().get(&keys.channel, Tiers::default);
         Self(Arc::new(Shared {
-            local: local.map(|tier| Local::new(redis, &keys.channel, tier)),
+            local: local.map(|tier| Local::new(redis, &keys.channel, tier, &tiers)),
+            tiers,
             writer: Writer::new(redis, &keys, config),
             reader: Reader::new(redis, keys),
             decode: Box::new(decode),

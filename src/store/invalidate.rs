@@ -1,19 +1,16 @@
 //! Invalidation by key, by tag and of everything. Each deletes a few keys, whatever it covers.
 //!
-//! All three start at the call, and finish even if their futures are dropped.
+//! All three start at the call, and finish even if their futures are dropped. One that fails is
+//! owed: it is made when Redis is back, and until then this process neither reads nor stores what
+//! it covers.
 
 use futures_util::future::join_all;
 
 use super::handle::Store;
 use super::keys::Shard;
 use super::local::EVERYTHING;
-use crate::client::{KeyName, Script};
-use crate::error::Result;
-
-static INVALIDATE: Script = Script::new(concat!(
-    include_str!("common.lua"),
-    include_str!("invalidate.lua")
-));
+use super::purge::purge;
+use crate::error::{Error, Result};
 
 const MAX_TAGS_IN_CALL: usize = 256;
 
@@ -22,15 +19,8 @@ impl<T: Send + Sync + 'static> Store<T> {
     pub(crate) fn invalidate(&self, key: &[u8]) -> impl Future<Output = Result<()>> + use<T> {
         let (store, key) = (self.clone(), key.to_vec());
         let invalidated = self.detach(self.span("invalidate").run(async move {
-            let shard = store.keys().shard_of(&key);
-            let stamp = shard.key_stamp(&key);
-            let (entry, fills) = (shard.entry(&key, b""), shard.fills(&key));
-            let keys = [&shard.purge_log, &entry, &fills, &stamp];
-            let call = store.redis().script(&INVALIDATE, keys);
-            let message = shard.suffix(&stamp);
-            let deleted = call.arg(&store.keys().channel).arg(message).run().await;
-            store.forget(Some(&key), message);
-            store.publish_if(deleted?, message).await
+            let suffix = store.keys().shard_of(&key).key_suffix(&key);
+            store.delete(Some(&key), &[suffix]).await
         }));
         async move { invalidated.await? }
     }
@@ -39,18 +29,13 @@ impl<T: Send + Sync + 'static> Store<T> {
         &self,
         tags: &[String],
     ) -> impl Future<Output = Result<()>> + use<T> {
-        let (store, tags) = (self.clone(), tags.to_vec());
+        let (store, shard) = (self.clone(), &self.keys().shards[0]);
+        let suffix = |tag: &String| shard.suffix(&shard.tag_stamp(tag)).to_owned();
+        let suffixes = Vec::from_iter(tags.iter().map(suffix));
         let invalidated = self.detach(self.span("invalidate_tags").run(async move {
             let mut outcome = Ok(());
-            for tags in tags.chunks(MAX_TAGS_IN_CALL) {
-                let stamps = |shard: &Shard| -> Vec<_> {
-                    tags.iter().map(|tag| shard.tag_stamp(tag)).collect()
-                };
-                let shard = &store.keys().shards[0];
-                let named = stamps(shard);
-                let suffixes: Vec<_> = named.iter().map(|stamp| shard.suffix(stamp)).collect();
-                let message = suffixes.join(" ");
-                outcome = outcome.and(store.delete_everywhere(stamps, &suffixes, &message).await);
+            for suffixes in suffixes.chunks(MAX_TAGS_IN_CALL) {
+                outcome = outcome.and(store.delete(None, suffixes).await);
             }
             outcome
         }));
@@ -59,43 +44,54 @@ impl<T: Send + Sync + 'static> Store<T> {
 
     pub(crate) fn clear(&self) -> impl Future<Output = Result<()>> + use<T> {
         let store = self.clone();
-        let cleared = self.detach(self.span("clear").run(async move {
-            let epoch = |shard: &Shard| vec![shard.epoch.clone()];
-            store.delete_everywhere(epoch, &[], EVERYTHING).await
-        }));
+        let clearing = async move { store.delete(None, &[EVERYTHING.to_owned()]).await };
+        let cleared = self.detach(self.span("clear").run(clearing));
         async move { cleared.await? }
     }
 
-    /// Goes to every shard, also when some fail.
-    async fn delete_everywhere(
-        &self,
-        keys_in: impl Fn(&Shard) -> Vec<KeyName>,
-        tag_suffixes: &[&str],
-        message: &str,
-    ) -> Result<()> {
-        let (redis, keys) = (self.redis(), self.keys());
+    /// Leaves the invalidation of `key` to the background, without a try now.
+    pub(super) fn invalidate_later(&self, key: &[u8]) {
+        let shard = self.keys().shard_of(key);
+        let suffix = [shard.key_suffix(key)];
+        self.owe(shard, &suffix);
+        self.forget(Some(key), &suffix[0]);
+    }
+
+    /// Goes to the shard of `key`. Without one it goes to every shard, also when some fail.
+    async fn delete(&self, key: Option<&[u8]>, suffixes: &[String]) -> Result<()> {
+        let (redis, keys, message) = (self.redis(), self.keys(), suffixes.join(" "));
+        let shards = key.map_or(&*keys.shards, |key| {
+            std::slice::from_ref(keys.shard_of(key))
+        });
         // A local tier that was told sooner could copy again from a shard that comes later.
-        let publishes_last = keys.shards.len() > 1;
+        let publishes_last = shards.len() > 1;
         let channel = if publishes_last {
             ""
         } else {
             keys.channel.as_str()
         };
-        let calls = keys.shards.iter().map(|shard| {
-            let mut keys = keys_in(shard);
-            keys.insert(0, shard.purge_log.clone());
-            let call = redis.script(&INVALIDATE, &keys).arg(channel).arg(message);
-            call.arg(tag_suffixes).run::<bool>()
+        let purges = shards.iter().map(|shard| async move {
+            let purged = purge(redis, shard, channel, suffixes).await;
+            purged.inspect_err(|_| self.owe(shard, suffixes))
         });
-        let replies = join_all(calls).await;
-        self.forget(None, message);
-        let is_unannounced = publishes_last || replies.iter().any(|it| matches!(it, Ok(true)));
-        let published = self.publish_if(is_unannounced, message).await;
+        let replies = join_all(purges).await;
+        self.forget(key, &message);
+        let is_unannounced = replies.iter().any(|it| matches!(it, Ok(true)));
+        let published = self.publish_if(is_unannounced, &message).await;
+        if published.as_ref().is_err_and(Error::is_outage) {
+            self.owe(&shards[0], suffixes);
+        }
         let deleted = replies.into_iter().try_for_each(|reply| reply.map(drop));
         deleted.and(published).map_err(|error| {
             let is_partly_done = publishes_last || error.may_have_run();
             error.with_may_have_run(is_partly_done)
         })
+    }
+
+    /// Comes before [`forget`](Self::forget), so that no read in between leaves a local copy.
+    fn owe(&self, shard: &Shard, suffixes: &[String]) {
+        let arrears = self.0.reader.arrears(shard);
+        arrears.owe(self.redis(), suffixes.iter().cloned());
     }
 
     /// Tells other instances of a change that its script did not announce.
@@ -110,9 +106,7 @@ impl<T: Send + Sync + 'static> Store<T> {
 
     /// Does in this process what `message` does in others, whether or not Redis got it.
     pub(super) fn forget(&self, key: Option<&[u8]>, message: &str) {
-        if let Some(local) = &self.0.local {
-            local.invalidate(message);
-        }
+        self.0.tiers.invalidate(message);
         self.0.flights.close(key);
     }
 }

@@ -18,6 +18,7 @@ pub(super) struct Keys {
     pub(super) shards: Box<[Shard]>,
 }
 
+#[derive(Clone)]
 pub(super) struct Shard {
     pub(super) index: u16,
     /// Entries that were written under another value of this key are invalid.
@@ -96,5 +97,15 @@ impl Shard {
     /// What names a stamp in records and messages. It is the same in every shard.
     pub(super) fn suffix<'a>(&self, stamp: &'a KeyName) -> &'a str {
         &stamp.as_str()[self.epoch.as_str().len()..]
+    }
+
+    pub(super) fn key_suffix(&self, key: &[u8]) -> String {
+        self.suffix(&self.key_stamp(key)).to_owned()
+    }
+
+    /// The entry, the fills and the stamp of a key. `None` if the suffix is not a key's.
+    pub(super) fn keys_behind(&self, suffix: &str) -> Option<[KeyName; 3]> {
+        let key = suffix.strip_prefix(":k")?.as_bytes();
+        Some(["e", "f", "k"].map(|kind| self.epoch.child(kind).with_suffix(key)))
     }
 }

@@ -6,8 +6,8 @@
 //! cell cost each other a read of Redis, and nothing else.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -86,6 +86,18 @@ impl Equivalent<Address> for BorrowedAddress<'_> {
     }
 }
 
+/// The local tiers of all stores of one name on one handle.
+#[derive(Default)]
+pub(super) struct Tiers(OnceLock<Arc<Invalidations>>);
+
+impl Tiers {
+    pub(super) fn invalidate(&self, message: &str) {
+        if let Some(invalidations) = self.0.get() {
+            invalidations.apply(message.as_bytes());
+        }
+    }
+}
+
 struct Invalidations {
     latest: AtomicU64,
     of_everything: AtomicU64,
@@ -117,13 +129,15 @@ impl Invalidations {
 }
 
 impl<T: Send + Sync + 'static> Local<T> {
-    pub(super) fn new(redis: &Redis, channel: &KeyName, tier: &LocalTier) -> Self {
-        let invalidations = Arc::new(Invalidations {
-            latest: AtomicU64::new(0),
-            of_everything: AtomicU64::new(0),
-            cells: (0..CELLS).map(|_| AtomicU64::new(0)).collect(),
-            hasher: RandomState::new(),
-        });
+    pub(super) fn new(redis: &Redis, channel: &KeyName, tier: &LocalTier, tiers: &Tiers) -> Self {
+        let invalidations = Arc::clone(tiers.0.get_or_init(|| {
+            Arc::new(Invalidations {
+                latest: AtomicU64::new(0),
+                of_everything: AtomicU64::new(0),
+                cells: (0..CELLS).map(|_| AtomicU64::new(0)).collect(),
+                hasher: RandomState::new(),
+            })
+        }));
         let receiver = Arc::clone(&invalidations);
         let topic = Topic::Channel(Bytes::copy_from_slice(channel.as_ref()));
         let listener = redis.listen(topic, move |event| match event {
@@ -220,9 +234,5 @@ impl<T: Send + Sync + 'static> Local<T> {
         let copies = std::iter::once(copy).chain(others).take(MAX_VARIANTS);
         let address = Address(key.into(), partition.into());
         self.copies.insert(address, copies.collect());
-    }
-
-    pub(super) fn invalidate(&self, message: &str) {
-        self.invalidations.apply(message.as_bytes());
     }
 }

@@ -17,7 +17,8 @@
 //!
 //! An entry is stored with the value of its shard's *epoch* key, and with that of a *stamp* key for
 //! each of its tags. It is valid while those keys still have these values. Invalidating therefore
-//! only deletes keys, and a key that Redis evicts can only cause a miss.
+//! only deletes keys, and a key that Redis evicts can only cause a miss. An invalidation that Redis
+//! does not take is owed, and made when it is back (`purge`).
 
 mod config;
 mod entry;
@@ -31,6 +32,7 @@ mod inspect;
 mod invalidate;
 mod keys;
 mod local;
+mod purge;
 mod reader;
 #[cfg(all(test, feature = "testing"))]
 mod tests;

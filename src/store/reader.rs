@@ -16,8 +16,9 @@ use redis::Value;
 
 use super::format::Snapshot;
 use super::hints::{ReadHint, ReadHints};
-use super::keys::Keys;
-use crate::client::{Batch, Batcher, Coalescer, KeyName, LARGE, Redis, Script};
+use super::keys::{Keys, Shard};
+use super::purge::{Purges, arrears};
+use crate::client::{Arrears, Batch, Batcher, Coalescer, KeyName, LARGE, Redis, Script};
 use crate::error::{Error, Result};
 
 static READ: Script = Script::new(concat!(
@@ -35,6 +36,7 @@ const SCRIPT_BUDGET: usize = 4 * LARGE;
 pub(super) struct Reader {
     batcher: Batcher<Fetcher>,
     alone: Coalescer<Snapshot>,
+    arrears: Box<[Arc<Arrears<Purges>>]>,
 }
 
 pub(super) struct Fetcher {
@@ -69,6 +71,7 @@ struct ClockReading {
 
 impl Reader {
     pub(super) fn new(redis: &Redis, keys: Arc<Keys>) -> Self {
+        let arrears = arrears(redis, &keys);
         let fetcher = Fetcher {
             redis: redis.clone(),
             clocks: keys.shards.iter().map(|_| Mutex::default()).collect(),
@@ -78,6 +81,7 @@ impl Reader {
         Self {
             batcher: Batcher::new(fetcher),
             alone: Coalescer::default(),
+            arrears,
         }
     }
 
@@ -85,10 +89,27 @@ impl Reader {
         self.batcher.batch()
     }
 
-    /// The entry's valid records.
+    pub(super) fn arrears(&self, shard: &Shard) -> &Arc<Arrears<Purges>> {
+        &self.arrears[usize::from(shard.index)]
+    }
+
+    /// The entry's valid records, or none if an invalidation that is owed may cover one.
     pub(super) async fn read(&self, key: &[u8], partition: &[u8]) -> Result<Snapshot> {
         let fetcher = self.fetcher();
         let shard = fetcher.keys.shard_of(key);
+        let owed = self.arrears(shard).watch();
+        let unless_owed = |snapshot: Snapshot| {
+            let is_owed = owed.as_ref().is_some_and(|owed| {
+                let stamps = snapshot.records().flat_map(|record| record.stamps());
+                let tags = stamps.map(|(suffix, _)| String::from_utf8_lossy(suffix).into_owned());
+                owed.may_include(tags.chain([shard.key_suffix(key)]))
+            });
+            if is_owed {
+                Snapshot::default()
+            } else {
+                snapshot
+            }
+        };
         let entry = shard.entry(key, partition);
         let read = Read {
             shard: shard.index,
@@ -101,13 +122,13 @@ impl Reader {
         } else {
             let group = 2 * u64::from(shard.index) + u64::from(read.hint.is_some());
             match self.batcher.submit(group, read).await? {
-                Fetched::Whole(snapshot) => return Ok(snapshot),
+                Fetched::Whole(snapshot) => return Ok(unless_owed(snapshot)),
                 Fetched::LeftOut(read) => read,
             }
         };
         let (entry, batcher) = (read.entry.clone(), self.batcher.clone());
         let fetch = async move { batcher.batch().fetch_alone(&read).await };
-        self.alone.run(&entry, fetch.boxed()).await
+        self.alone.run(&entry, fetch.boxed()).await.map(unless_owed)
     }
 }
 

@@ -138,22 +138,26 @@ impl<T: Send + Sync + 'static> FillToken<T> {
             stamps.extend(record.tags.iter().map(|tag| shard.tag_stamp(tag)));
             stamps.extend((!self.partition.is_empty()).then(|| key_stamp.clone()));
         }
-        let record = record.filter(|_| mode != Mode::Share);
+        let asked = store.start_read();
+        // The token may be one that the invalidation would have voided.
+        let is_owed = store.0.reader.arrears(shard).watch().is_some_and(|owed| {
+            let stamps = stamps.iter().chain([&key_stamp]);
+            !mode.is_write() && owed.may_include(stamps.map(|it| shard.suffix(it).to_owned()))
+        });
+        let mode = if is_owed { Mode::Release } else { mode };
+        let record = record.filter(|_| !matches!(mode, Mode::Share | Mode::Release));
         let (writer, group) = (&store.0.writer, shard.index.into());
         let is_usual = |record: &&Record<T>| {
             mode == Mode::Set && stamps.is_empty() && record.bytes.len() <= MAX_SCRIPTED_BODY
         };
-        let (asked, reply) = match record.filter(is_usual) {
+        let reply = match record.filter(is_usual) {
             Some(record) => {
                 let request = self.set_request(record, &key_stamp);
-                (None, writer.sets.submit(group, request).await)
+                writer.sets.submit(group, request).await
             }
             None => {
                 let request = self.request(mode, record, &stamps, &key_stamp).await?;
-                (
-                    store.start_read(),
-                    writer.finishes.submit(group, request).await,
-                )
+                writer.finishes.submit(group, request).await
             }
         };
 
@@ -173,12 +177,12 @@ impl<T: Send + Sync + 'static> FillToken<T> {
                     local.keep(&self.key, &self.partition, original, suffixes);
                 }
                 Ok((_, false)) => {}
-                Ok((_, true)) | Err(_) => local.invalidate(message),
+                Ok((_, true)) | Err(_) => store.0.tiers.invalidate(message),
             }
         }
         let finished = reply?;
         store.publish_if(!finished.is_announced, message).await?;
-        Ok(finished.has_held)
+        Ok(finished.has_held && !is_owed)
     }
 
     fn set_request(&self, record: &Record<T>, key_stamp: &KeyName) -> SetRequest {

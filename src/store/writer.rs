@@ -231,10 +231,13 @@ impl Batch for Announcements {
 
     async fn run(&self, messages: &mut [String]) -> Result<Vec<()>> {
         let Self(target) = self;
-        target.redis.check_publishing().await?;
-        let call = target.redis.command("PUBLISH", &target.keys.channel);
-        let call = call.arg(messages.join(" "));
-        call.run_batch_of::<()>(messages.len()).await?;
+        announce(&target.redis, &target.keys.channel, messages).await?;
         Ok(vec![(); messages.len()])
     }
+}
+
+pub(super) async fn announce(redis: &Redis, channel: &KeyName, messages: &[String]) -> Result<()> {
+    redis.check_publishing().await?;
+    let call = redis.command("PUBLISH", channel).arg(messages.join(" "));
+    call.run_batch_of(messages.len()).await
 }

@@ -1,5 +1,6 @@
 //! The Bloom filter.
 
+mod late_inserts;
 mod membership;
 mod rebuild;
 

@@ -7,6 +7,7 @@ mod expiry;
 mod flush;
 mod guard;
 mod invalidation;
+mod late_invalidation;
 mod local_tier;
 mod many;
 mod outage;

@@ -6,6 +6,7 @@ mod freshness;
 mod grpc;
 mod invalidation;
 mod keys;
+mod late_invalidation;
 #[cfg(feature = "session")]
 mod logins;
 mod options;
