@@ -94,7 +94,7 @@ impl<D> Leaderboard<D> {
             let message = "unknown time zone (use a name such as Europe/Berlin, and check that tzdata is installed)";
             Error::caused_by(ErrorKind::Config, message, cause)
         })?;
-        Ok(self.with(|config| config.rules.zone = zone))
+        Ok(self.with(|config| config.rules.zone = Some(zone)))
     }
 
     /// How long a period is kept after it ends. The defaults are 7 days for a day, 35 for a week
@@ -105,13 +105,21 @@ impl<D> Leaderboard<D> {
     }
 
     /// Scores, data and removals also go to `other`, and to the boards that it feeds, in one
-    /// atomic step. They must have this board's name, and each another [`period`](Self::period) or
-    /// [seasons](Self::season) of other names.
+    /// atomic step. They must have this board's name and handle, and each another
+    /// [`period`](Self::period) or [seasons](Self::season) of other names.
     #[must_use]
     pub fn also_feeds(self, other: &Self) -> Self {
-        let is_other_name = self.store.root != other.store.root;
-        let mistake = is_other_name
-            .then(|| Error::config("the boards of `also_feeds` must have the same name"));
+        let (ours, theirs, when) = (&self.store, &other.store, other.config.when);
+        let mistake = if ours.root != theirs.root || !ours.redis.is_same(&theirs.redis) {
+            Some("the boards of `also_feeds` must have the same name and the same `Redis` handle")
+        } else if when != When::default() && when != self.config.when {
+            Some(
+                "`at` and `previous` have no effect on a board that is fed: use `at` on the one that feeds it",
+            )
+        } else {
+            None
+        };
+        let mistake = mistake.map(Error::config);
         self.with(|config| {
             config.mistake =
                 (config.mistake.take().or(mistake)).or_else(|| other.config.mistake.clone());
@@ -128,9 +136,10 @@ impl<D> Leaderboard<D> {
     /// Attaches data of type `E` to members, in the form that `codec` gives it.
     #[must_use]
     pub fn with_codec<E>(self, codec: impl Codec<E>) -> Leaderboard<E> {
+        let Self { store, config, .. } = self.with(|config| config.has_data = true);
         Leaderboard {
-            store: self.store,
-            config: self.config,
+            store,
+            config,
             codec: Some(Arc::new(codec)),
         }
     }
@@ -138,7 +147,7 @@ impl<D> Leaderboard<D> {
     /// The largest encoded data of one member. The default is 4 KiB.
     #[must_use]
     pub fn max_data_size(self, bytes: usize) -> Self {
-        self.with(|config| config.max_data_size = bytes)
+        self.with(|config| config.max_data_size = Some(bytes))
     }
 
     /// This board, or the error that its options would give.

@@ -3,6 +3,10 @@
 use super::rules::{Rules, When};
 use crate::error::{Error, Result};
 
+const DEFAULT_MAX_DATA_SIZE: usize = 4096;
+
+pub(super) const NO_PAST: &str = "an all-time leaderboard is the same at every time: set a `period` or a `season`, or use no `at`";
+
 /// How members with equal scores are ranked. Either way, the first to get there is listed first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -23,7 +27,8 @@ pub(super) struct Config {
     pub(super) mistake: Option<Error>,
     pub(super) when: When,
     pub(super) ties: Ties,
-    pub(super) max_data_size: usize,
+    pub(super) max_data_size: Option<usize>,
+    pub(super) has_data: bool,
 }
 
 impl Default for Config {
@@ -34,7 +39,8 @@ impl Default for Config {
             mistake: None,
             when: When::default(),
             ties: Ties::default(),
-            max_data_size: 4096,
+            max_data_size: None,
+            has_data: false,
         }
     }
 }
@@ -45,11 +51,26 @@ impl Config {
         std::iter::once(&self.rules).chain(&self.fed)
     }
 
+    pub(super) fn data_limit(&self) -> usize {
+        self.max_data_size.unwrap_or(DEFAULT_MAX_DATA_SIZE)
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         self.mistake.clone().map_or(Ok(()), Err)?;
-        if self.max_data_size == 0 {
-            return Err(Error::config("`max_data_size` must be above 0"));
-        }
+        let lacks_zone = |fed: &Rules| fed.follows_calendar() && fed.zone.is_none();
+        let has_idle_zone = self.rules.zone.is_some() && !self.rules.follows_calendar();
+        let fault = match self.max_data_size {
+            Some(0) => Some("`max_data_size` must be above 0"),
+            Some(_) if !self.has_data => Some("`max_data_size` has no effect without `with_data`"),
+            _ if self.when.moment.is_some() && self.boards().all(Rules::is_all_time) => {
+                Some(NO_PAST)
+            }
+            _ if has_idle_zone && self.fed.iter().any(lacks_zone) => Some(
+                "`time_zone` does not reach the boards of `also_feeds`: set it on each of them",
+            ),
+            _ => None,
+        };
+        fault.map_or(Ok(()), |fault| Err(Error::config(fault)))?;
         for (index, rules) in self.boards().enumerate() {
             let is_repeated = self
                 .boards()

@@ -11,6 +11,7 @@ pub struct Entry<D = ()> {
     pub(super) board_rank: u64,
     pub(super) board_size: u64,
     pub(super) data: Option<D>,
+    pub(super) is_data_undecodable: bool,
 }
 
 impl<D> Entry<D> {
@@ -49,6 +50,11 @@ impl<D> Entry<D> {
     /// The attached data. `None` if there is none, or if it no longer decodes.
     pub fn data(&self) -> Option<&D> {
         self.data.as_ref()
+    }
+
+    /// Whether the member has data that is not a `D`, such as what another version stored.
+    pub fn is_data_undecodable(&self) -> bool {
+        self.is_data_undecodable
     }
 
     /// The attached data, owned.

@@ -46,6 +46,7 @@ pub(crate) async fn entries(
         board_rank: rank,
         board_size,
         data: None,
+        is_data_undecodable: false,
     };
     Ok(rows.into_iter().map(entry).collect())
 }

@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 
 use super::board::Leaderboard;
-use super::config::Ties;
+use super::config::{NO_PAST, Ties};
 use super::entry::Entry;
 use super::page_data::{PageData, Row};
 use super::protocol::{period_arguments, refusal, status};
@@ -152,6 +152,9 @@ impl<D: 'static> Leaderboard<D> {
 
     async fn query(&self, query: Query) -> Result<Answer<D>> {
         self.config.check()?;
+        if self.config.when.moment.is_some() && self.config.rules.is_all_time() {
+            return Err(Error::config(NO_PAST));
+        }
         if query.length.max(query.members.len()) > MAX_ENTRIES {
             let message =
                 format!("a leaderboard gives at most {MAX_ENTRIES} entries at once; use pages");
@@ -176,7 +179,7 @@ impl<D: 'static> Leaderboard<D> {
     async fn ask(&self, query: &Query, now: i64) -> Result<InPeriod<Answer<D>>> {
         let (store, config) = (&self.store, &self.config);
         let keys = config.rules.keys(&store.root, config.when, now)?;
-        let data_size = self.codec.as_ref().map_or(0, |_| config.max_data_size);
+        let data_size = self.codec.as_ref().map_or(0, |_| config.data_limit());
         let entry_cost = ENTRY_COST.saturating_add(data_size / 4);
         let mut data = PageData::default();
         loop {
@@ -211,17 +214,15 @@ impl<D: 'static> Leaderboard<D> {
 
     fn entry_of(&self, row: Row, data: &PageData, board_size: u64) -> Entry<D> {
         // One member's outdated data must not take the whole page down.
-        let data = (self.codec.as_ref().zip(data.of(&row))).and_then(|(codec, bytes)| {
-            let decoded = codec.decode(bytes).ok();
-            if decoded.is_none() {
-                telemetry::count(
-                    "redis_layers_leaderboard_data_errors_total",
-                    &self.store.name,
-                    "undecodable",
-                );
-            }
-            decoded
-        });
+        let decoded = (self.codec.as_ref().zip(data.of(&row))).map(|(codec, it)| codec.decode(it));
+        let is_data_undecodable = matches!(decoded, Some(Err(_)));
+        if is_data_undecodable {
+            telemetry::count(
+                "redis_layers_leaderboard_data_errors_total",
+                &self.store.name,
+                "undecodable",
+            );
+        }
         let (member, stored, rank, _) = row;
         Entry {
             member,
@@ -229,7 +230,8 @@ impl<D: 'static> Leaderboard<D> {
             rank,
             board_rank: rank,
             board_size,
-            data,
+            data: decoded.and_then(Result::ok),
+            is_data_undecodable,
         }
     }
 }

@@ -27,12 +27,13 @@ pub(super) struct Rules {
     pub(super) period: Period,
     /// If there are any, they take the place of `period`.
     pub(super) seasons: Seasons,
-    pub(super) zone: TimeZone,
+    /// UTC if it is not set.
+    pub(super) zone: Option<TimeZone>,
     pub(super) ttl: Option<Duration>,
 }
 
 /// Which of a board's periods is meant.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct When {
     /// In milliseconds since 1970. `None` is now, by the clock of Redis.
     pub(super) moment: Option<i64>,
@@ -58,13 +59,22 @@ impl Rules {
             decimals: 0,
             period: Period::AllTime,
             seasons: Seasons::default(),
-            zone: TimeZone::UTC,
+            zone: None,
             ttl: None,
         }
     }
 
+    pub(super) fn is_all_time(&self) -> bool {
+        self.period == Period::AllTime && self.seasons.is_empty()
+    }
+
+    /// Whether its periods begin at a midnight.
+    pub(super) fn follows_calendar(&self) -> bool {
+        self.period != Period::AllTime && self.seasons.is_empty()
+    }
+
     pub(super) fn check(&self, when: When) -> Result<()> {
-        let is_all_time = self.period == Period::AllTime && self.seasons.is_empty();
+        let is_all_time = self.is_all_time();
         let problem = if self.decimals > MAX_DECIMALS {
             "a leaderboard has at most 9 `decimals`"
         } else if is_all_time && self.ttl.is_some() {
@@ -162,7 +172,8 @@ impl Rules {
     }
 
     fn interval(&self, moment: i64, back: u32) -> Result<Interval> {
-        let found = self.period.interval(&self.zone, moment, back);
+        let found =
+            (self.period).interval(self.zone.as_ref().unwrap_or(&TimeZone::UTC), moment, back);
         found.map_err(|_| Error::invalid_input("the period is outside the years -9999 to 9999"))
     }
 }

@@ -106,7 +106,7 @@ impl<D: 'static> Leaderboard<D> {
             check_member(&change.member)?;
         }
         let data_size = change.data.as_ref().map_or(0, Vec::len);
-        check_size("the member's data", data_size, self.config.max_data_size)?;
+        check_size("the member's data", data_size, self.config.data_limit())?;
         Ok(change)
     }
 

@@ -58,6 +58,7 @@ async fn bad_data_costs_no_other_entry() {
         (top[0].data().unwrap().as_str(), top[1].data()),
         ("Ada", None)
     );
+    assert!(!top[0].is_data_undecodable() && top[1].is_data_undecodable());
 }
 
 /// Four times what the script reads of a page.

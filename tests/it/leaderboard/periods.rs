@@ -131,6 +131,22 @@ async fn wrong_periods_are_refused() {
         assert_eq!(kind(wrong.add("ada", 1).await), expected);
         assert_eq!(kind(wrong.count().await), expected);
     }
+    let other_handle = Backend::shared().connect().await;
+    let in_tokyo = board.clone().time_zone("Asia/Tokyo").unwrap();
+    let feeding = |other: &Leaderboard| board.clone().also_feeds(other);
+    for (idle, named) in [
+        (board.at(tokyo_midnight()), "no `at`"),
+        (board.clone().max_data_size(1), "with_data"),
+        (in_tokyo.also_feeds(&daily), "time_zone"),
+        (feeding(&daily.previous(1)), "previous"),
+        (feeding(&Leaderboard::new(&other_handle, "game")), "handle"),
+    ] {
+        assert_eq!(kind(idle.add("ada", 1).await), ErrorKind::Config);
+        let error = idle.validate().unwrap_err();
+        assert!(error.to_string().contains(named), "{error}");
+    }
+    let in_the_past = feeding(&daily).at(tokyo_midnight());
+    assert_eq!(kind(in_the_past.top(1).await), ErrorKind::Config);
     daily.ttl(Duration::MAX).add("ada", 1).await.unwrap();
 }
 
