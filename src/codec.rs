@@ -1,12 +1,14 @@
 //! How values become bytes in Redis.
 
 mod fault;
+mod fidelity;
 mod nulls;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::fault::Fault;
+pub(crate) use self::fidelity::{Fidelity, fidelity};
 use crate::error::{BoxError, Error, ErrorKind, Result};
 
 /// Turns values into bytes and back. Implement it to store something other than [`Json`].

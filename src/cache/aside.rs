@@ -13,6 +13,7 @@ use super::config::Config;
 use super::engine::{Engine, check_key};
 use super::load::Call;
 use super::many::{BatchLoad, check_keys};
+use super::shape::Shape;
 use crate::error::{BoxError, Error, Result};
 use crate::store::Entry;
 use crate::{Codec, Json, Redis};
@@ -35,14 +36,17 @@ struct Shared<V> {
 
 impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// A cache whose values are stored as JSON and are fresh for `ttl`.
+    ///
+    /// An entry that a type with other fields or variants stored is a miss.
     pub fn new(redis: &Redis, name: &str, ttl: Duration) -> Self
     where
         V: Serialize + DeserializeOwned,
     {
-        Self::with_codec(redis, name, ttl, Json)
+        Self::with_codec(redis, name, ttl, Json).with(|config| config.shape = Shape::of_json)
     }
 
     /// As [`new`](Self::new), with another codec. Entries that it cannot decode are misses.
+    /// Raise the [`version`](Self::version) when the type changes so that old ones still decode.
     pub fn with_codec(redis: &Redis, name: &str, ttl: Duration, codec: impl Codec<V>) -> Self {
         Self::over(Config::new(redis, name, ttl, Arc::new(codec)))
     }
@@ -175,7 +179,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// it is back. Until then the key is a miss on this handle, and others may get the old value.
     pub async fn invalidate(&self, key: impl AsRef<str>) -> Result<()> {
         let key = check_key(key.as_ref())?;
-        self.engine()?.invalidator.invalidate(key).await
+        self.engine()?.invalidate(key).await
     }
 
     /// As [`invalidate`](Self::invalidate), for every entry that has this [tag](Self::tags).

@@ -10,6 +10,11 @@ use super::invalidator::InvalidateOnDrop;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 
 impl<V: Cacheable> Engine<V> {
+    pub(super) async fn invalidate(&self, key: &str) -> Result<()> {
+        self.with_second_delete(key, self.invalidator.invalidate(key))
+            .await
+    }
+
     pub(super) async fn write_then_invalidate<R, E: Into<BoxError>>(
         &self,
         key: &str,
@@ -19,7 +24,7 @@ impl<V: Cacheable> Engine<V> {
         let _ = self.schedule_second_delete(key).await;
         let if_cancelled = InvalidateOnDrop::new(&self.invalidator, key);
         let written = write.await.map_err(write_failed);
-        let settled = self.settle(key, self.invalidator.invalidate(key)).await;
+        let settled = self.invalidate(key).await.map_err(left_outdated);
         if_cancelled.disarm();
         written.and_then(|output| settled.map(|()| output))
     }
@@ -61,18 +66,18 @@ impl<V: Cacheable> Engine<V> {
                 tokio::join!(fill.overwrite(record), self.invalidator.admit(key));
             stored.and(admitted)
         };
-        let settled = self.settle(key, update).await;
+        let settled = self.with_second_delete(key, update).await;
         if_cancelled.disarm();
-        written.and(settled)
+        written.and(settled.map_err(left_outdated))
     }
 
-    async fn settle(&self, key: &str, update: impl Future<Output = Result<()>>) -> Result<()> {
+    async fn with_second_delete(
+        &self,
+        key: &str,
+        update: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         let (updated, scheduled) = tokio::join!(update, self.schedule_second_delete(key));
-        updated.and(scheduled).map_err(|cause| {
-            let message =
-                "the write was made, but other instances may get the old value until Redis is back";
-            Error::caused_by(cause.kind(), message, cause).with_may_have_run(true)
-        })
+        updated.and(scheduled)
     }
 
     async fn schedule_second_delete(&self, key: &str) -> Result<()> {
@@ -81,6 +86,12 @@ impl<V: Cacheable> Engine<V> {
             None => Ok(()),
         }
     }
+}
+
+fn left_outdated(cause: Error) -> Error {
+    let message =
+        "the write was made, but other instances may get the old value until Redis is back";
+    Error::caused_by(cause.kind(), message, cause).with_may_have_run(true)
 }
 
 pub(super) fn write_failed(cause: impl Into<BoxError>) -> Error {

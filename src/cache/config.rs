@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::shape::Shape;
 use crate::bloom::BloomFilter;
 use crate::error::{Error, Result};
 use crate::store::{self, DEFAULT_JITTER, Entry, check_jitter};
@@ -21,6 +22,7 @@ pub(super) struct Config<V> {
     pub(super) redis: Redis,
     pub(super) name: Arc<str>,
     pub(super) codec: Arc<dyn Codec<V>>,
+    pub(super) shape: fn() -> Shape<V>,
     /// Empty for version 0.
     pub(super) version: String,
     pub(super) ttl: Duration,
@@ -31,12 +33,13 @@ pub(super) struct Config<V> {
     pub(super) stale_if_error: Duration,
     pub(super) soft_timeout: Option<Duration>,
     pub(super) refresh_ahead: f64,
-    pub(super) tags: Option<Arc<Tagger<V>>>,
+    pub(super) taggers: Vec<Arc<Tagger<V>>>,
     pub(super) guard: Option<BloomFilter>,
     pub(super) second_delete: Option<Duration>,
     pub(super) max_value_size: usize,
     pub(super) max_concurrent_loads: Option<usize>,
-    pub(super) on_failure: OnFailure,
+    /// The default is `Allow`, except for the reads of write-behind.
+    pub(super) on_failure: Option<OnFailure>,
     pub(super) store: store::Config,
 }
 
@@ -46,6 +49,7 @@ impl<V> Config<V> {
             redis: redis.clone(),
             name: name.into(),
             codec,
+            shape: Shape::unknown,
             version: String::new(),
             ttl,
             ttl_from: None,
@@ -55,12 +59,12 @@ impl<V> Config<V> {
             stale_if_error: Duration::ZERO,
             soft_timeout: None,
             refresh_ahead: 0.0,
-            tags: None,
+            taggers: Vec::new(),
             guard: None,
             second_delete: None,
             max_value_size: 1 << 20,
             max_concurrent_loads: None,
-            on_failure: OnFailure::Allow,
+            on_failure: None,
             store: store::Config::default(),
         }
     }
@@ -110,9 +114,14 @@ impl<V> Config<V> {
             "second_delete needs a delay above zero"
         } else if !(0.0..1.0).contains(&self.refresh_ahead) {
             "refresh_ahead is a fraction of the ttl, at least 0 and below 1"
-        } else if self.soft_timeout.is_some() && self.stale_if_error <= self.stale_while_revalidate
+        } else if self.soft_timeout.is_some() && self.stale_if_error.is_zero() {
+            "soft_timeout serves the values that stale_if_error keeps; set that too"
+        } else if !self.stale_if_error.is_zero()
+            && self.stale_if_error <= self.stale_while_revalidate
         {
-            "soft_timeout serves the values that stale_if_error keeps; set that too, and longer than any stale_while_revalidate"
+            "stale_if_error has no effect unless it is longer than stale_while_revalidate"
+        } else if self.store.local.is_some() && !self.redis.can_subscribe() {
+            "a local_tier on your own pool needs `RedisBuilder::subscriber_url`"
         } else {
             return check_jitter(self.jitter).and(self.store.check());
         };

@@ -10,6 +10,7 @@ use super::Cacheable;
 use super::config::{Config, KIND};
 use super::invalidator::Invalidator;
 use super::second_delete::SecondDeletes;
+use super::shape::Shape;
 use crate::OnFailure;
 use crate::codec::{self, Codec};
 use crate::error::{Error, ErrorKind, Result};
@@ -22,10 +23,15 @@ const MAX_KEY_SIZE: usize = 4096;
 const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;
 
+type Selector = dyn Fn(&[u8]) -> bool + Send + Sync;
+
 pub(super) struct Engine<V> {
     pub(super) config: Config<V>,
     /// `None` is a remembered absence.
     pub(super) store: Store<Option<V>>,
+    /// The label of the shape of `V`, which its records have as their variant.
+    variant: Bytes,
+    is_own_variant: Box<Selector>,
     pub(super) invalidator: Invalidator<V>,
     pub(super) second_deletes: Option<SecondDeletes>,
     pub(super) load_permits: Option<Semaphore>,
@@ -35,9 +41,16 @@ pub(super) struct Engine<V> {
 impl<V: Cacheable> Engine<V> {
     pub(super) fn start(mut config: Config<V>) -> Result<Arc<Self>> {
         config.check()?;
-        config.store.has_stamps = config.tags.is_some() || !config.version.is_empty();
+        config.store.has_stamps = !config.taggers.is_empty() || !config.version.is_empty();
         let codec = Arc::clone(&config.codec);
-        let decode = move |bytes: Bytes| decode(&*codec, &bytes).ok();
+        let Shape { label, is_padded } = (config.shape)();
+        let decode = move |bytes: Bytes| {
+            let value = decode(&*codec, &bytes).ok()?;
+            match (&value, is_padded) {
+                (Some(value), Some(is_padded)) if is_padded(value, &bytes[1..]) => None,
+                _ => Some(value),
+            }
+        };
         let store = Store::new(
             &config.redis,
             ("cache", KIND),
@@ -50,15 +63,21 @@ impl<V: Cacheable> Engine<V> {
             second_deletes: SecondDeletes::start(&config, &invalidator),
             load_permits: config.max_concurrent_loads.map(Semaphore::new),
             log: LogThrottle::default(),
+            variant: label.clone(),
+            is_own_variant: Box::new(move |variant| variant == label),
             invalidator,
             store,
             config,
         }))
     }
 
-    /// Each version of the value's type has its own entry for a key.
+    /// Each `version` has its own entry for a key, and each shape its own record in that.
     pub(super) fn query<'a>(&'a self, key: &'a str) -> Query<'a> {
-        Query::of(key.as_bytes(), self.config.version.as_bytes())
+        Query {
+            key: key.as_bytes(),
+            partition: self.config.version.as_bytes(),
+            selects: &*self.is_own_variant,
+        }
     }
 
     /// Fresh or stale.
@@ -81,13 +100,13 @@ impl<V: Cacheable> Engine<V> {
         ttl: Duration,
     ) -> Result<Record<Option<V>>> {
         let config = &self.config;
-        let tags = (config.tags.as_ref()).map_or_else(Vec::new, |tags| tags(key, value.as_ref()));
+        let tags = Vec::from_iter(config.taggers.iter().flat_map(|it| it(key, value.as_ref())));
         check_tags(&tags)?;
         let stale = value.as_ref().map_or(Duration::ZERO, |_| config.stale());
         Ok(Record {
             bytes: self.encode(value.as_ref())?.into(),
             value: Arc::new(value),
-            variant: Bytes::new(),
+            variant: self.variant.clone(),
             tags,
             fresh: jittered(ttl, config.jitter),
             stale,
@@ -115,7 +134,12 @@ impl<V: Cacheable> Engine<V> {
 
     /// Gives the error back unless the cache is to go on without Redis.
     pub(super) fn tolerate(&self, error: &Error) -> Result<()> {
-        if self.config.on_failure != OnFailure::Allow {
+        self.tolerate_or(OnFailure::Allow, error)
+    }
+
+    /// As [`tolerate`](Self::tolerate), with what applies if `on_failure` is not set.
+    pub(super) fn tolerate_or(&self, default: OnFailure, error: &Error) -> Result<()> {
+        if self.config.on_failure.unwrap_or(default) != OnFailure::Allow {
             return Err(error.clone());
         }
         self.warn(error, "the cache goes on without Redis");

@@ -1,5 +1,7 @@
 //! Reading with a loader behind the cache.
 
+use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,7 +14,12 @@ use super::Cacheable;
 use super::engine::Engine;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::store::{Entry, Fill, Turn};
-use crate::telemetry;
+use crate::{OnFailure, telemetry};
+
+tokio::task_local! {
+    /// The keys whose loaders this task is inside, each hashed with the address of its cache.
+    static LOADING: HashSet<u64>;
+}
 
 pub(super) struct Loaded<V> {
     pub(super) value: Option<V>,
@@ -23,6 +30,9 @@ pub(super) struct Loaded<V> {
 pub(super) trait Load<V>: Send + 'static {
     /// Whether the guard is asked before `run`.
     const IS_GUARDED: bool;
+
+    /// What a failed lookup leads to, unless the cache's `on_failure` is set.
+    const ON_FAILURE: OnFailure = OnFailure::Allow;
 
     fn run(self, engine: &Engine<V>, key: &str) -> impl Future<Output = Result<Loaded<V>>> + Send;
 }
@@ -39,9 +49,9 @@ where
 {
     const IS_GUARDED: bool = true;
 
-    async fn run(self, engine: &Engine<V>, _: &str) -> Result<Loaded<V>> {
+    async fn run(self, engine: &Engine<V>, key: &str) -> Result<Loaded<V>> {
         Ok(Loaded {
-            value: engine.call_loader(self.0).await?,
+            value: engine.call_loader([key], self.0).await?,
             is_cacheable: true,
         })
     }
@@ -72,13 +82,14 @@ impl<V: Cacheable> Engine<V> {
         found: Result<Option<Entry<Option<V>>>>,
         load: L,
     ) -> Result<Arc<Option<V>>> {
+        self.check_not_inside_loader(key)?;
         let is_leading = Arc::<AtomicBool>::default();
         match &found {
             Ok(Some(_)) => {}
             Ok(None) if L::IS_GUARDED && self.is_denied(key).await => return Ok(Arc::new(None)),
             Ok(None) => return self.load_once(key, None, load, &is_leading).await,
             Err(error) => {
-                self.tolerate(error)?;
+                self.tolerate_or(L::ON_FAILURE, error)?;
                 return self.load_once(key, Some(error), load, &is_leading).await;
             }
         }
@@ -192,14 +203,33 @@ impl<V: Cacheable> Engine<V> {
         is_denied
     }
 
-    pub(super) async fn call_loader<T, Fut, E>(&self, loader: impl FnOnce() -> Fut) -> Result<T>
+    /// A loader that asks for its own key would wait for itself.
+    pub(super) fn check_not_inside_loader(&self, key: &str) -> Result<()> {
+        if LOADING.try_with(|keys| keys.contains(&self.mark(key))) == Ok(true) {
+            let message = "a loader asked the cache to load the key that it is loading";
+            return Err(Error::invalid_input(message));
+        }
+        Ok(())
+    }
+
+    fn mark(&self, key: &str) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one((std::ptr::from_ref(self), key))
+    }
+
+    pub(super) async fn call_loader<T, Fut, E>(
+        &self,
+        keys: impl IntoIterator<Item: AsRef<str>>,
+        loader: impl FnOnce() -> Fut,
+    ) -> Result<T>
     where
         Fut: Future<Output = Result<T, E>>,
         E: Into<BoxError>,
     {
+        let mut loading = LOADING.try_with(HashSet::clone).unwrap_or_default();
+        loading.extend(keys.into_iter().map(|key| self.mark(key.as_ref())));
         let _permit = self.load_permit().await?;
         let start = Instant::now();
-        let loaded = loader().await;
+        let loaded = LOADING.scope(loading, async { loader().await }).await;
         telemetry::time("redis_layers_cache_load_seconds", &self.config.name, start);
         loaded.map_err(|cause| Error::caused_by(ErrorKind::Application, "the loader failed", cause))
     }

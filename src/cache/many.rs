@@ -69,6 +69,7 @@ impl<V: Cacheable> Engine<V> {
                     values.insert(key, entry.value);
                 }
                 found => {
+                    self.check_not_inside_loader(&key)?;
                     found
                         .as_ref()
                         .err()
@@ -228,7 +229,7 @@ impl<V: Cacheable> Engine<V> {
         let may_load = fills.iter().try_for_each(|(_, fill)| self.may_load(fill));
         let loading = async {
             may_load?;
-            by_key(&keys, self.call_loader(|| load(keys.clone())).await?)
+            by_key(&keys, self.call_loader(&keys, || load(keys.clone())).await?)
         };
         let mut rows = loading.await;
         let finishes = fills.into_iter().map(|(key, fill)| {

@@ -12,6 +12,7 @@ mod load;
 mod many;
 mod options;
 mod second_delete;
+mod shape;
 mod source;
 mod stale;
 mod through;

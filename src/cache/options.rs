@@ -45,7 +45,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         self.with(|config| config.stale_while_revalidate = period)
     }
 
-    /// For this long after its `ttl`, a value is served if loading it again fails.
+    /// For this long after its `ttl`, a value is served if loading it again fails. It must be
+    /// longer than any [`stale_while_revalidate`](Self::stale_while_revalidate).
     #[must_use]
     pub fn stale_if_error(self, period: Duration) -> Self {
         self.with(|config| config.stale_if_error = period)
@@ -69,7 +70,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         self.with(|config| config.refresh_ahead = fraction)
     }
 
-    /// The version of the value's type. Raise it when the type changes; the default is 0.
+    /// The version of the values. Raise it when they change in a way that the type's fields do not
+    /// show, such as cents in place of euros. The default is 0.
     ///
     /// During a deploy each version keeps its own copy of a value, so neither reads nor evicts the
     /// other's. An invalidation or a write by any version reaches the copies of all.
@@ -80,13 +82,14 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     }
 
     /// Names up to 64 tags for each entry, for [`invalidate_tag`](Self::invalidate_tag).
-    /// The closure gets the key, and the value unless its absence is being cached.
+    /// The closure gets the key, and the value unless its absence is being cached. The tags of
+    /// several calls add up.
     #[must_use]
     pub fn tags(
         self,
         tags: impl Fn(&str, Option<&V>) -> Vec<String> + Send + Sync + 'static,
     ) -> Self {
-        self.with(|config| config.tags = Some(Arc::new(tags)))
+        self.with(|config| config.taggers.push(Arc::new(tags)))
     }
 
     /// Answers `None` without a load for keys that `filter` knows to be absent.
@@ -98,12 +101,12 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         self.with(|config| config.guard = Some(filter))
     }
 
-    /// Invalidates a key once more, `delay` after [`write_then_invalidate`] or a write through
-    /// [`WriteThrough`](super::WriteThrough). That covers loads from a database replica that lags,
-    /// and a process that dies just after its write.
+    /// Invalidates a key once more, `delay` after it was invalidated or written to the source. That
+    /// covers loads from a database replica that lags. With [`write_then_invalidate`] and
+    /// [`WriteThrough`](super::WriteThrough) it also covers a process that dies just after its write.
     ///
-    /// The second delete is scheduled in Redis before the write. Every cache of this name that has this option
-    /// and has been used carries it out. To cover a death, `delay` must be longer than the write.
+    /// The second delete is scheduled in Redis. Every cache of this name that has this option and
+    /// has been used carries it out. To cover a death, `delay` must be longer than the write.
     ///
     /// [`write_then_invalidate`]: Self::write_then_invalidate
     #[must_use]
@@ -111,7 +114,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         self.with(|config| config.second_delete = Some(delay))
     }
 
-    /// Keeps copies of fresh entries in this process.
+    /// Keeps copies of fresh entries in this process. The handle must be able to subscribe.
     #[must_use]
     pub fn local_tier(self, tier: LocalTier) -> Self {
         self.with(|config| config.store.local = Some(tier))
@@ -148,8 +151,11 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     }
 
     /// Whether loads go ahead when Redis fails, as they do by default, or give its error.
+    ///
+    /// The reads of a [`WriteBehind`](super::WriteBehind) give the error by default, since the source
+    /// lacks the pending writes.
     #[must_use]
     pub fn on_failure(self, on_failure: OnFailure) -> Self {
-        self.with(|config| config.on_failure = on_failure)
+        self.with(|config| config.on_failure = Some(on_failure))
     }
 }

@@ -1,5 +1,6 @@
 //! What the application implements to put a cache in front of its database.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -7,29 +8,29 @@ use futures_util::future::BoxFuture;
 use crate::error::BoxError;
 
 /// Reads the source. Implement it with an `async fn`.
-pub trait Loader<V>: Send + Sync + 'static {
+///
+/// `E` is its error, as in `impl Loader<User, anyhow::Error>`. The writers take it in the same way.
+pub trait Loader<V, E = BoxError>: Send + Sync + 'static {
     /// The key's value, or `None` if it has none.
-    fn load(&self, key: &str) -> impl Future<Output = Result<Option<V>, BoxError>> + Send;
+    fn load(&self, key: &str) -> impl Future<Output = Result<Option<V>, E>> + Send;
 }
 
 /// Changes the source one key at a time, for [`WriteThrough`](super::WriteThrough).
-pub trait Writer<V>: Send + Sync + 'static {
+pub trait Writer<V, E = BoxError>: Send + Sync + 'static {
     /// Stores the key's value. It must be visible to [`Loader::load`] on return.
-    fn write(&self, key: &str, value: &V) -> impl Future<Output = Result<(), BoxError>> + Send;
+    fn write(&self, key: &str, value: &V) -> impl Future<Output = Result<(), E>> + Send;
 
     /// Removes the key, and succeeds if it is absent already.
-    fn remove(&self, key: &str) -> impl Future<Output = Result<(), BoxError>> + Send;
+    fn remove(&self, key: &str) -> impl Future<Output = Result<(), E>> + Send;
 }
 
 /// Changes the source in batches, for [`WriteBehind`](super::WriteBehind).
-pub trait BatchWriter<V>: Send + Sync + 'static {
+pub trait BatchWriter<V, E = BoxError>: Send + Sync + 'static {
     /// Applies all of `writes`, which have distinct keys.
     ///
     /// After an error or a crash they come again, so applying one twice must be harmless.
-    fn write_batch(
-        &self,
-        writes: &[PendingWrite<V>],
-    ) -> impl Future<Output = Result<(), BoxError>> + Send;
+    fn write_batch(&self, writes: &[PendingWrite<V>])
+    -> impl Future<Output = Result<(), E>> + Send;
 }
 
 /// The last write to a key that the source does not have yet.
@@ -60,27 +61,27 @@ impl<V> PendingWrite<V> {
     }
 }
 
-impl<V, S: Loader<V>> Loader<V> for Arc<S> {
-    fn load(&self, key: &str) -> impl Future<Output = Result<Option<V>, BoxError>> + Send {
+impl<V, E, S: Loader<V, E>> Loader<V, E> for Arc<S> {
+    fn load(&self, key: &str) -> impl Future<Output = Result<Option<V>, E>> + Send {
         S::load(self, key)
     }
 }
 
-impl<V, S: Writer<V>> Writer<V> for Arc<S> {
-    fn write(&self, key: &str, value: &V) -> impl Future<Output = Result<(), BoxError>> + Send {
+impl<V, E, S: Writer<V, E>> Writer<V, E> for Arc<S> {
+    fn write(&self, key: &str, value: &V) -> impl Future<Output = Result<(), E>> + Send {
         S::write(self, key, value)
     }
 
-    fn remove(&self, key: &str) -> impl Future<Output = Result<(), BoxError>> + Send {
+    fn remove(&self, key: &str) -> impl Future<Output = Result<(), E>> + Send {
         S::remove(self, key)
     }
 }
 
-impl<V, S: BatchWriter<V>> BatchWriter<V> for Arc<S> {
+impl<V, E, S: BatchWriter<V, E>> BatchWriter<V, E> for Arc<S> {
     fn write_batch(
         &self,
         writes: &[PendingWrite<V>],
-    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+    ) -> impl Future<Output = Result<(), E>> + Send {
         S::write_batch(self, writes)
     }
 }
@@ -103,13 +104,22 @@ pub(super) trait AnyBatchWriter<V>: Send + Sync {
     fn apply<'a>(&'a self, writes: &'a [PendingWrite<V>]) -> BoxFuture<'a, Result<(), BoxError>>;
 }
 
-impl<V: 'static, S: Loader<V>> AnyLoader<V> for S {
-    fn load<'a>(&'a self, key: &'a str) -> BoxFuture<'a, Result<Option<V>, BoxError>> {
-        Box::pin(Loader::load(self, key))
+/// A source, with the type of its errors.
+pub(super) struct Erased<S, E>(S, PhantomData<fn() -> E>);
+
+impl<S, E> Erased<S, E> {
+    pub(super) fn new(source: S) -> Arc<Self> {
+        Arc::new(Self(source, PhantomData))
     }
 }
 
-impl<V: Sync, S: Writer<V>> AnyWriter<V> for S {
+impl<V: 'static, E: Into<BoxError>, S: Loader<V, E>> AnyLoader<V> for Erased<S, E> {
+    fn load<'a>(&'a self, key: &'a str) -> BoxFuture<'a, Result<Option<V>, BoxError>> {
+        Box::pin(async move { self.0.load(key).await.map_err(Into::into) })
+    }
+}
+
+impl<V: Sync, E: Into<BoxError>, S: Writer<V, E>> AnyWriter<V> for Erased<S, E> {
     fn apply<'a>(
         &'a self,
         key: &'a str,
@@ -118,15 +128,15 @@ impl<V: Sync, S: Writer<V>> AnyWriter<V> for S {
         // Nothing may happen before the first poll, which follows the fill token.
         Box::pin(async move {
             match value {
-                Some(value) => self.write(key, value).await,
-                None => self.remove(key).await,
+                Some(value) => self.0.write(key, value).await.map_err(Into::into),
+                None => self.0.remove(key).await.map_err(Into::into),
             }
         })
     }
 }
 
-impl<V: Sync, S: BatchWriter<V>> AnyBatchWriter<V> for S {
+impl<V: Sync, E: Into<BoxError>, S: BatchWriter<V, E>> AnyBatchWriter<V> for Erased<S, E> {
     fn apply<'a>(&'a self, writes: &'a [PendingWrite<V>]) -> BoxFuture<'a, Result<(), BoxError>> {
-        Box::pin(async move { self.write_batch(writes).await })
+        Box::pin(async move { self.0.write_batch(writes).await.map_err(Into::into) })
     }
 }

@@ -9,8 +9,8 @@ use super::Cacheable;
 use super::aside::Cache;
 use super::engine::{Engine, check_key};
 use super::load::{Load, Loaded};
-use super::source::{AnyLoader, AnyWriter, Loader, Writer};
-use crate::error::Result;
+use super::source::{AnyLoader, AnyWriter, Erased, Loader, Writer};
+use crate::error::{BoxError, Result};
 
 /// A [`Cache`] that loads what it lacks from a [`Loader`]. Clones are cheap.
 #[derive(Clone)]
@@ -21,10 +21,10 @@ pub struct ReadThrough<V> {
 
 impl<V: Clone + Send + Sync + 'static> ReadThrough<V> {
     /// Puts `cache` in front of `source`.
-    pub fn new(cache: Cache<V>, source: impl Loader<V>) -> Self {
+    pub fn new<E: Into<BoxError> + 'static>(cache: Cache<V>, source: impl Loader<V, E>) -> Self {
         Self {
             cache,
-            loader: Arc::new(source),
+            loader: Erased::new(source),
         }
     }
 
@@ -50,7 +50,7 @@ impl<V: Cacheable> Load<V> for FromSource<V> {
 
     async fn run(self, engine: &Engine<V>, key: &str) -> Result<Loaded<V>> {
         Ok(Loaded {
-            value: engine.call_loader(|| (*self.0).load(key)).await?,
+            value: engine.call_loader([key], || (*self.0).load(key)).await?,
             is_cacheable: true,
         })
     }
@@ -69,11 +69,15 @@ pub struct WriteThrough<V> {
 
 impl<V: Clone + Send + Sync + 'static> WriteThrough<V> {
     /// Puts `cache` in front of `source`.
-    pub fn new(cache: Cache<V>, source: impl Loader<V> + Writer<V>) -> Self {
+    pub fn new<L, W>(cache: Cache<V>, source: impl Loader<V, L> + Writer<V, W>) -> Self
+    where
+        L: Into<BoxError> + 'static,
+        W: Into<BoxError> + 'static,
+    {
         let source = Arc::new(source);
         Self {
             reads: ReadThrough::new(cache, Arc::clone(&source)),
-            writer: source,
+            writer: Erased::new(source),
         }
     }
 

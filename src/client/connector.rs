@@ -77,6 +77,16 @@ impl Connector {
         }
     }
 
+    pub(super) fn can_subscribe(&self) -> bool {
+        !matches!(
+            self.source,
+            Source::Pool {
+                subscriber: None,
+                ..
+            }
+        )
+    }
+
     pub(super) fn connect_timeout(&self) -> Duration {
         self.config.timeout.max(MIN_CONNECT_TIMEOUT)
     }

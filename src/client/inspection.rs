@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use futures_util::FutureExt;
 use redis::{InfoDict, Pipeline, Value};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout_at};
 
+use super::handle::Redis;
 use super::server::Server;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -13,6 +15,8 @@ use crate::error::{Error, ErrorKind, Result};
 #[derive(Clone, Copy, Default)]
 pub(super) struct Facts {
     pub(super) may_evict: bool,
+    /// Keys without a TTL too.
+    evicts_any_key: bool,
     pub(super) is_cluster: bool,
     pub(super) is_read_only: bool,
     pub(super) is_full: bool,
@@ -25,6 +29,23 @@ pub(super) struct Inspector {
     pub(super) is_info_safe: AtomicBool,
     first_facts: OnceCell<Facts>,
     pub(super) hangs_up_on_publish: OnceCell<bool>,
+}
+
+impl Redis {
+    /// Whether Redis may evict keys that have no TTL, as it said when the handle first asked.
+    pub(crate) async fn evicts_any_key(&self) -> Result<bool> {
+        let topology = self.topology();
+        if let Some(facts) = topology.inspector.first_facts.get() {
+            return Ok(facts.evicts_any_key);
+        }
+        let asking = async {
+            let node = topology.node_for(0).await?;
+            node.server().breaker.check()?;
+            let facts = topology.inspector.first_facts(node.server()).await;
+            facts.map_err(|error| error.with_may_have_run(false))
+        };
+        Ok(asking.boxed().await?.evicts_any_key)
+    }
 }
 
 impl Inspector {
@@ -78,9 +99,10 @@ fn read_facts(replies: Vec<Value>) -> Facts {
     let limit = number("maxmemory");
     let used = number("used_memory").saturating_sub(number("mem_not_counted_for_evict"));
     let policy = info.get::<String>("maxmemory_policy");
-    let may_evict = limit > 0 && policy.is_some_and(|policy| policy != "noeviction");
+    let may_evict = limit > 0 && policy.as_ref().is_some_and(|policy| policy != "noeviction");
     Facts {
         may_evict,
+        evicts_any_key: may_evict && policy.is_some_and(|policy| policy.starts_with("allkeys")),
         is_cluster: number("cluster_enabled") == 1,
         is_read_only: number("slave_read_only") == 1,
         is_full: limit > 0 && used > limit && !may_evict,

@@ -27,6 +27,14 @@ pub(crate) struct Listener {
 }
 
 impl Redis {
+    /// False on the application's pool without a `subscriber_url`. Redis may refuse all the same.
+    pub(crate) fn can_subscribe(&self) -> bool {
+        let masters = self.topology().masters();
+        masters
+            .iter()
+            .all(|it| it.server().connector.can_subscribe())
+    }
+
     /// Subscribes in the background, and again after every fault.
     ///
     /// `handler` runs on the connection's task, so it must be quick. It must not own the listener.

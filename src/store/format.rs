@@ -98,11 +98,12 @@ impl<'a> StoredRecord<'a> {
     }
 }
 
-/// A record without variant and stamps, less the time at which it is stored.
-pub(super) fn plain_record(fresh: u64, kept: u64, body: &[u8]) -> Vec<u8> {
+/// A record without stamps, less the time at which it is stored.
+pub(super) fn plain_record(fresh: u64, kept: u64, variant: &[u8], body: &[u8]) -> Vec<u8> {
     let [fresh, kept] = [fresh, kept].map(|millis| (millis as f64).to_be_bytes());
+    let length = (variant.len() as u16).to_be_bytes();
     let size = (body.len() as u32).to_be_bytes();
-    [&fresh[..], &kept, &[0; 4], &size, body].concat()
+    [&fresh[..], &kept, &length, variant, &[0; 2], &size, body].concat()
 }
 
 /// The room that an upload leaves before its body: for the longest header, a filler record, and the

@@ -1,4 +1,4 @@
-//! Partitions and variants, which the typed cache does not use.
+//! Partitions and variants.
 
 use std::sync::Arc;
 use std::time::Duration;

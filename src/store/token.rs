@@ -194,7 +194,7 @@ impl<T: Send + Sync + 'static> FillToken<T> {
             fills,
             key_stamp: key_stamp.clone(),
             kept,
-            record: plain_record(fresh, kept, &record.bytes),
+            record: plain_record(fresh, kept, &record.variant, &record.bytes),
         }
     }
 

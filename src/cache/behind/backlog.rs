@@ -5,9 +5,10 @@
 //! batches of other writes.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use redis::Value;
 
 use crate::client::{KeyName, Keyspace, Redis, Script, millis};
@@ -42,6 +43,8 @@ pub(super) struct Backlog {
     lease: KeyName,
     /// The size of the last batch, as a guess at the next.
     last_size: AtomicUsize,
+    /// A time that Redis told, in ms, and when that had arrived.
+    clock: Mutex<Option<(u64, Instant)>>,
 }
 
 #[derive(Clone, Copy)]
@@ -99,14 +102,31 @@ impl Backlog {
             lease: writes.child("lease"),
             writes,
             last_size: AtomicUsize::new(0),
+            clock: Mutex::default(),
         }
     }
 
     /// False if the backlog is full.
+    ///
+    /// A write that the network delivers after its caller has timed out would replace later ones.
+    /// So Redis refuses it from that time on, and a caller who is still waiting sends it again.
     pub(super) async fn push(&self, key: &str, value: &[u8], max_backlog: usize) -> Result<bool> {
         let keys = [&self.writes, &self.waiting, &self.version];
-        let call = self.redis.script(&PUSH, keys).arg(key).arg(value);
-        call.arg(max_backlog).run().await
+        let mut patience = self.redis.timeout();
+        loop {
+            let deadline = (*self.clock.lock()).map_or(0, |(time, read_at)| {
+                time + millis(read_at.elapsed() + patience)
+            });
+            let sent_at = Instant::now();
+            let call = self.redis.script(&PUSH, keys).arg(key).arg(value);
+            let (outcome, time): (i8, u64) = call.arg((max_backlog, deadline)).run().await?;
+            *self.clock.lock() = Some((time, Instant::now()));
+            if outcome >= 0 {
+                return Ok(outcome == 1);
+            }
+            // A slow link or a long line, which the handle's timeout allows for too.
+            patience = patience.max(2 * sent_at.elapsed());
+        }
     }
 
     pub(super) async fn get(&self, key: &str) -> Result<Option<StoredWrite>> {

@@ -8,8 +8,8 @@ use super::config::Config;
 use super::flusher::Flusher;
 use super::handle::WriteBehind;
 use crate::cache::aside::Cache;
-use crate::cache::source::{AnyBatchWriter, AnyLoader, BatchWriter, Loader};
-use crate::error::Result;
+use crate::cache::source::{AnyBatchWriter, AnyLoader, BatchWriter, Erased, Loader};
+use crate::error::{BoxError, Result};
 
 /// Sets up a [`WriteBehind`].
 #[must_use]
@@ -22,25 +22,25 @@ pub struct WriteBehindBuilder<V> {
 
 impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
     /// Starts on putting `cache` in front of `source`.
-    pub fn builder(
+    pub fn builder<L, W>(
         cache: Cache<V>,
-        source: impl Loader<V> + BatchWriter<V>,
-    ) -> WriteBehindBuilder<V> {
-        WriteBehindBuilder::new(cache, source)
+        source: impl Loader<V, L> + BatchWriter<V, W>,
+    ) -> WriteBehindBuilder<V>
+    where
+        L: Into<BoxError> + 'static,
+        W: Into<BoxError> + 'static,
+    {
+        let source = Arc::new(source);
+        WriteBehindBuilder {
+            cache,
+            loader: Erased::new(Arc::clone(&source)),
+            writer: Erased::new(source),
+            config: Config::default(),
+        }
     }
 }
 
 impl<V: Clone + Send + Sync + 'static> WriteBehindBuilder<V> {
-    fn new(cache: Cache<V>, source: impl Loader<V> + BatchWriter<V>) -> Self {
-        let source = Arc::new(source);
-        Self {
-            cache,
-            loader: source.clone(),
-            writer: source,
-            config: Config::default(),
-        }
-    }
-
     /// How often this process flushes. Writes to a key within it become one.
     /// The default is 200 ms.
     pub fn interval(mut self, interval: Duration) -> Self {
@@ -87,12 +87,20 @@ impl<V: Clone + Send + Sync + 'static> WriteBehindBuilder<V> {
         self
     }
 
-    /// With `true`, a write is flushed even if it has fields that `V` lacks, which are then lost.
-    /// Set it in a version that removes or renames a field on purpose.
+    /// With `true`, a write is flushed even if `V` drops or changes part of it, which is then lost.
+    /// Set it in a version that removes or renames a field or a variant on purpose.
     ///
-    /// By default such a write stays pending until an instance that knows its fields flushes it.
+    /// By default such a write stays pending until an instance whose type keeps it flushes it.
     pub fn drop_unknown_fields(mut self, drops: bool) -> Self {
         self.config.drops_unknown_fields = drops;
+        self
+    }
+
+    /// With `true`, writes are taken on a Redis whose `maxmemory-policy` may evict any key, and so
+    /// lose them before they are flushed. By default they fail there with
+    /// [`Config`](crate::ErrorKind::Config).
+    pub fn accept_eviction(mut self, accepts: bool) -> Self {
+        self.config.accepts_eviction = accepts;
         self
     }
 

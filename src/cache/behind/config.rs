@@ -14,6 +14,7 @@ pub(super) struct Config {
     pub(super) write_timeout: Duration,
     pub(super) lease: Duration,
     pub(super) drops_unknown_fields: bool,
+    pub(super) accepts_eviction: bool,
 }
 
 impl Default for Config {
@@ -27,6 +28,7 @@ impl Default for Config {
             write_timeout: Duration::from_secs(30),
             lease: Duration::from_secs(10),
             drops_unknown_fields: false,
+            accepts_eviction: false,
         }
     }
 }

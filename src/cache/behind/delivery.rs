@@ -8,13 +8,14 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::backlog::StoredWrite;
+use super::backlog::{Line, StoredWrite};
 use super::config::Config;
-use super::fidelity::{OwnWrites, drops_fields};
+use super::own_writes::OwnWrites;
 use crate::cache::Cacheable;
 use crate::cache::change::write_failed;
 use crate::cache::engine::{Engine, decode};
 use crate::cache::source::{AnyBatchWriter, PendingWrite};
+use crate::codec::{Fidelity, fidelity};
 use crate::error::{Error, Result};
 
 /// After this many lone writes fail in a row, the source is taken to be down.
@@ -26,8 +27,10 @@ pub(super) struct Tally<'a> {
     /// With their versions.
     pub(super) written: Vec<(&'a str, u64)>,
     pub(super) failed: Vec<&'a str>,
-    /// Left for a version of the application that knows all their fields.
+    /// Left for the version of the application that wrote them.
     pub(super) deferred: Vec<&'a str>,
+    /// Some of those are never flushed by this version.
+    pub(super) has_lossy: bool,
     pub(super) error: Option<Error>,
 }
 
@@ -67,17 +70,27 @@ impl<V: Cacheable> Delivery<V> {
         }
     }
 
-    pub(super) async fn write<'a>(&self, stored: &'a [(String, StoredWrite)]) -> Tally<'a> {
+    /// A write to which `V` adds defaults is deferred once. Its own version would leave those
+    /// fields in the source alone, but may be gone for good.
+    pub(super) async fn write<'a>(
+        &self,
+        line: Line,
+        stored: &'a [(String, StoredWrite)],
+    ) -> Tally<'a> {
         let mut tally = Tally::default();
         let (mut keys, mut writes) = (Vec::new(), Vec::new());
         for (key, stored) in stored {
-            match self.decode(key, stored) {
-                Ok(write) if !self.keeps_whole(stored, &write) => tally.deferred.push(key),
-                Ok(write) => {
+            match (self.decode(key, stored), line) {
+                (Ok((_, Fidelity::Lossy)), _) => {
+                    tally.deferred.push(key);
+                    tally.has_lossy = true;
+                }
+                (Ok((_, Fidelity::Padded)), Line::Waiting) => tally.deferred.push(key),
+                (Ok((write, _)), _) => {
                     keys.push(key.as_str());
                     writes.push(write);
                 }
-                Err(error) => tally.note(key, Err(error)),
+                (Err(error), _) => tally.note(key, Err(error)),
             }
         }
         let outcomes = self.write_all_or_each(&writes).await;
@@ -88,7 +101,7 @@ impl<V: Cacheable> Delivery<V> {
                 .zip(outcomes)
                 .map(|((&key, write), outcome)| async move {
                     let invalidated = match outcome {
-                        Ok(()) => self.engine.invalidator.invalidate(key).await,
+                        Ok(()) => self.engine.invalidate(key).await,
                         failed => failed,
                     };
                     (key, invalidated.map(|()| write.version))
@@ -136,26 +149,28 @@ impl<V: Cacheable> Delivery<V> {
         }
     }
 
-    /// False if decoding has dropped fields, which another version of the application wrote.
-    pub(super) fn keeps_whole(&self, stored: &StoredWrite, write: &PendingWrite<V>) -> bool {
-        let (Ok((_, stored)), Some(value)) = (stored.parts(), &write.value) else {
-            return true;
+    pub(super) fn decode(
+        &self,
+        key: &str,
+        stored: &StoredWrite,
+    ) -> Result<(PendingWrite<V>, Fidelity)> {
+        let ((version, bytes), codec) = (stored.parts()?, &*self.engine.config.codec);
+        let value = decode(codec, bytes)?;
+        let fidelity = match &value {
+            // The first byte only says that there is a value.
+            Some(value) if !self.own_writes.contains(key, bytes) => {
+                fidelity(codec, &bytes[1..], value)
+            }
+            _ => Fidelity::Whole,
         };
-        if self.drops_unknown_fields || self.own_writes.contains(&write.key, stored) {
-            return true;
-        }
-        // The first byte only says that there is a value.
-        let stored = stored.get(1..).unwrap_or_default();
-        let kept = self.engine.config.codec.encode(value);
-        !kept.is_ok_and(|kept| drops_fields(stored, &kept))
-    }
-
-    pub(super) fn decode(&self, key: &str, stored: &StoredWrite) -> Result<PendingWrite<V>> {
-        let (version, value) = stored.parts()?;
-        Ok(PendingWrite {
+        let write = PendingWrite {
             key: key.to_owned(),
-            value: decode(&*self.engine.config.codec, value)?,
+            value,
             version,
-        })
+        };
+        match fidelity {
+            Fidelity::Lossy if self.drops_unknown_fields => Ok((write, Fidelity::Whole)),
+            fidelity => Ok((write, fidelity)),
+        }
     }
 }

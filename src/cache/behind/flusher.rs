@@ -185,7 +185,7 @@ impl<V: Cacheable> Flusher<V> {
         let tally = tokio::select! {
             biased;
             () = keep_alive(requested_at, lease, || self.backlog.renew(&token, lease)) => return Err(lost()),
-            tally = self.delivery.write(&stored) => tally,
+            tally = self.delivery.write(line, &stored) => tally,
         };
         let unwritten = [&tally.failed[..], &tally.deferred].concat();
         let settled = self.backlog.settle(&token, &tally.written, &unwritten);
@@ -221,6 +221,8 @@ impl<V: Cacheable> Flusher<V> {
         }
         if !tally.deferred.is_empty() {
             *self.deferred_at.lock() = Some(Instant::now());
+        }
+        if tally.has_lossy {
             let error = unknown_fields(tally.deferred.len() as u64);
             self.engine
                 .warn(&error, "pending writes are left to another instance");
@@ -253,7 +255,7 @@ impl Unwritten {
 
 fn unknown_fields(count: u64) -> Error {
     let message = format!(
-        "{count} pending writes have fields that this instance's type lacks, and stay in Redis; \
+        "{count} pending writes have fields or variants that this instance's type lacks, and stay in Redis; \
          run the version that wrote them, or set `drop_unknown_fields`"
     );
     Error::new(ErrorKind::Codec, message)

@@ -10,25 +10,27 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::flusher::{Deferred, Flusher};
+use crate::OnFailure;
 use crate::cache::Cacheable;
 use crate::cache::aside::Cache;
-use crate::cache::engine::{Engine, check_key};
+use crate::cache::engine::{Engine, check_key, decode};
 use crate::cache::invalidator::InvalidateOnDrop;
 use crate::cache::load::{Load, Loaded};
 use crate::cache::source::AnyLoader;
 use crate::client::Backoff;
+use crate::codec::Fidelity;
 use crate::error::{Error, ErrorKind, Result};
+use crate::shutdown::Flush;
 
 /// A cache whose writes are kept in Redis, and reach a [`BatchWriter`](crate::cache::BatchWriter)
 /// later. Clones are cheap.
 ///
 /// Only the last write to a key is flushed. It stays in Redis until the source has it, so any
-/// instance finishes what another left. Flushing in this process ends with the last clone, once
-/// the batch under way is done. Keep a clone until [`Redis::shutdown`](crate::Redis::shutdown),
-/// which then flushes it.
+/// instance finishes what another left. Dropping the last clone starts a last flush, which
+/// [`Redis::shutdown`](crate::Redis::shutdown) waits for.
 ///
-/// An instance does not flush a write with fields that its own `V` lacks. It leaves that to the
-/// version of the application that knows them.
+/// An instance does not flush a write that its own `V` cannot hold whole. It leaves that to the
+/// version of the application that wrote it.
 #[derive(Clone)]
 pub struct WriteBehind<V>(Arc<Shared<V>>);
 
@@ -38,6 +40,8 @@ struct Shared<V> {
     /// Held for reading during a write, so that a shutdown can wait for those under way.
     is_open: RwLock<bool>,
     flushing: AbortOnDropHandle<()>,
+    /// The flusher, without the bounds on `V` that a `Drop` cannot have.
+    last_flush: Arc<dyn Flush>,
 }
 
 /// Loads a key's pending write if it has one, and else from the source.
@@ -60,6 +64,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
         let flushing = redis.spawn_untracked(Arc::clone(&flusher).run());
         Self(Arc::new(Shared {
             cache,
+            last_flush: Arc::<Flusher<V>>::clone(&flusher),
             reads: Arc::new(PendingFirst { flusher, loader }),
             is_open: RwLock::new(true),
             flushing: AbortOnDropHandle::new(flushing),
@@ -68,14 +73,15 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
 
     /// As [`Cache::get_or_load`]. It sees pending writes, those of other instances too.
     ///
-    /// While Redis is down it reads the source, which lacks them, unless
-    /// [`on_failure`](Cache::on_failure) says otherwise.
+    /// While Redis is down it fails, since the source lacks them. With
+    /// [`on_failure(Allow)`](Cache::on_failure) it reads the source all the same.
     pub async fn get(&self, key: impl AsRef<str>) -> Result<Option<V>> {
         let (key, load) = (check_key(key.as_ref())?, Arc::clone(&self.0.reads));
         self.flusher().engine.get_or_load(key, load).await
     }
 
     /// Returns once Redis has the write. After an [outage](Error::is_outage) it may or may not.
+    /// Redis refuses a write that is delivered after it has timed out.
     ///
     /// While the backlog is full, a key that is not in it waits for room, and then fails with
     /// [`Full`](ErrorKind::Full).
@@ -121,8 +127,16 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
 
     async fn write(&self, key: &str, value: Option<&V>) -> Result<()> {
         let (engine, key) = (&self.flusher().engine, check_key(key)?);
-        let bytes = engine.encode(value)?;
+        // As the writer will get it, so that any instance of this version finds it whole.
+        let read_back = decode(&*engine.config.codec, &engine.encode(value)?)?;
+        let bytes = engine.encode(read_back.as_ref())?;
         engine.check_size(&bytes)?;
+        if !self.flusher().config.accepts_eviction && engine.config.redis.evicts_any_key().await? {
+            return Err(Error::config(
+                "Redis may evict pending writes: set its maxmemory-policy to noeviction or volatile-lru \
+                 and restart the application, or set `accept_eviction(true)`",
+            ));
+        }
         let is_open = self.0.is_open.read().await;
         if !*is_open {
             let message = "the write-behind cache was shut down";
@@ -168,19 +182,21 @@ impl<V: Cacheable> Load<V> for Arc<PendingFirst<V>> {
     /// A guard that was rebuilt from the source lacks the pending keys.
     const IS_GUARDED: bool = false;
 
+    /// The source lacks the pending writes.
+    const ON_FAILURE: OnFailure = OnFailure::Refuse;
+
     async fn run(self, engine: &Engine<V>, key: &str) -> Result<Loaded<V>> {
-        let load = || engine.call_loader(|| (*self.loader).load(key));
+        let load = || engine.call_loader([key], || (*self.loader).load(key));
         let (value, is_cacheable) = match self.flusher.backlog.get(key).await {
             Ok(Some(stored)) => {
-                let write = self.flusher.delivery.decode(key, &stored)?;
-                // Otherwise the version that wrote it would read it back without its new fields.
-                let is_whole = self.flusher.delivery.keeps_whole(&stored, &write);
-                (write.value, is_whole)
+                let (write, fidelity) = self.flusher.delivery.decode(key, &stored)?;
+                // Another version of the application could read it back from the cache.
+                (write.value, fidelity == Fidelity::Whole)
             }
             Ok(None) if engine.is_denied(key).await => (None, false),
             Ok(None) => (load().await?, true),
             Err(error) => {
-                engine.tolerate(&error)?;
+                engine.tolerate_or(Self::ON_FAILURE, &error)?;
                 (load().await?, false)
             }
         };
@@ -188,6 +204,15 @@ impl<V: Cacheable> Load<V> for Arc<PendingFirst<V>> {
             value,
             is_cacheable,
         })
+    }
+}
+
+impl<V> Drop for Shared<V> {
+    fn drop(&mut self) {
+        if !self.last_flush.is_flushed() {
+            let redis = &self.reads.flusher.engine.config.redis;
+            redis.spawn(Arc::clone(&self.last_flush).flush());
+        }
     }
 }
 

@@ -4,9 +4,9 @@ mod backlog;
 mod builder;
 mod config;
 mod delivery;
-mod fidelity;
 mod flusher;
 mod handle;
+mod own_writes;
 
 pub use builder::WriteBehindBuilder;
 pub use handle::WriteBehind;

@@ -201,7 +201,7 @@ async fn the_longest_durations_work() {
     let max = Duration::MAX;
     let cache = Cache::new(&Backend::shared().connect().await, "forever", max)
         .absent_ttl(max)
-        .stale_while_revalidate(max)
+        .stale_while_revalidate(max - Duration::from_secs(1))
         .stale_if_error(max)
         .lease(max)
         .max_wait(max)

@@ -226,6 +226,28 @@ async fn the_second_delete_removes_what_a_lagging_replica_gave() {
 }
 
 #[tokio::test]
+async fn the_second_delete_follows_a_plain_invalidation_too() {
+    let redis = Backend::shared().connect().await;
+    let cache = numbers(&redis).second_delete(millis(1500));
+    cache.invalidate("k").await.unwrap();
+    let lagging = Database::with("k", 1);
+    assert_eq!(lagging.read(&cache, "k").await.unwrap(), Some(1));
+    let is_gone = async || cache.get("k").await.unwrap().is_none();
+    eventually("the second delete", is_gone).await;
+}
+
+#[tokio::test]
+async fn the_tags_of_several_calls_add_up() {
+    let redis = Backend::shared().connect().await;
+    let cache = tagged(&redis).tags(|_, _| vec!["all".to_owned()]);
+    for tag in ["a", "all"] {
+        cache.set("a:1", &1).await.unwrap();
+        cache.invalidate_tag(tag).await.unwrap();
+        assert_eq!(cache.get("a:1").await.unwrap(), None, "{tag}");
+    }
+}
+
+#[tokio::test]
 async fn the_second_delete_outlives_a_process_killed_during_its_write() {
     let cache = |redis: &_| numbers(redis).second_delete(millis(1000));
     if let Some(part) = Part::of_this_process() {

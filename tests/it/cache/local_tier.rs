@@ -213,12 +213,22 @@ async fn the_tier_is_bounded_in_bytes() {
 }
 
 #[tokio::test]
-async fn a_handle_that_cannot_subscribe_reads_redis_every_time() {
+async fn a_handle_that_cannot_subscribe_is_refused() {
     let backend = Backend::private();
     let manager = bb8_redis::RedisConnectionManager::new(backend.url()).unwrap();
     let pool = bb8::Pool::builder().build(manager).await.unwrap();
-    let reader = trusting(&backend.clone().patient().builder().with_pool(pool).unwrap());
-    let writer = tagged(&backend.clone().patient().connect().await);
+    let cache = trusting(&backend.builder().with_pool(pool).unwrap());
+    let error = cache.get("k").await.unwrap_err();
+    assert_eq!(error.kind(), redis_layers::ErrorKind::Config);
+    assert!(error.to_string().contains("subscriber_url") && cache.validate().is_err());
+}
+
+#[tokio::test]
+async fn a_handle_whose_subscription_is_refused_reads_redis_every_time() {
+    let backend = Backend::private().patient();
+    backend.run(("ACL", "SETUSER", "default", "-subscribe"));
+    let reader = trusting(&backend.connect().await);
+    let writer = tagged(&backend.connect().await);
     for value in 0..20 {
         writer.set("k", &value).await.unwrap();
         assert_eq!(reader.get("k").await.unwrap(), Some(value));

@@ -13,6 +13,7 @@ mod many;
 mod outage;
 mod races;
 mod refresh;
+mod shapes;
 mod single_flight;
 mod through;
 mod versions;

@@ -220,6 +220,10 @@ async fn options_that_cannot_work_are_refused() {
             impatient(&redis).stale_while_revalidate(LONG),
             "stale_if_error",
         ),
+        (
+            (numbers(&redis).stale_if_error(LONG)).stale_while_revalidate(LONG),
+            "no effect",
+        ),
         (numbers(&redis).refresh_ahead(1.0), "refresh_ahead"),
         (numbers(&redis).refresh_ahead(-0.1), "refresh_ahead"),
         (numbers(&redis).refresh_ahead(f64::NAN), "refresh_ahead"),

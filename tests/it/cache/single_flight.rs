@@ -148,3 +148,19 @@ async fn waiters_share_a_failure_and_do_not_queue_up_to_repeat_it() {
     }
     assert_eq!(database.loads(), 1);
 }
+
+#[tokio::test]
+async fn a_loader_may_load_other_keys_and_is_refused_its_own() {
+    let cache = numbers(&Backend::shared().connect().await);
+    for (key, inner) in [("a", "other"), ("b", "b")] {
+        let (nested, database) = (cache.clone(), Database::with(inner, 1));
+        let load = async move || {
+            let many = nested.get_or_load_many([inner], |_| async { anyhow::Ok([]) });
+            assert_eq!(many.await.is_err(), key == inner);
+            database.read(&nested, inner).await
+        };
+        let loaded = soon("the load", cache.get_or_load(key, load)).await;
+        let is_refused = loaded.is_err_and(|it| it.to_string().contains("that it is loading"));
+        assert_eq!(is_refused, key == inner);
+    }
+}

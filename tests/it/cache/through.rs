@@ -82,3 +82,46 @@ async fn a_cancelled_write_invalidates() {
     write.abort();
     eventually("it shows", async || b.get("k").await.unwrap() == Some(2)).await;
 }
+
+#[tokio::test]
+async fn loaders_and_writers_may_return_anyhow_errors() {
+    use anyhow::{Context, bail};
+    use redis_layers::cache::{BatchWriter, Loader, PendingWrite, WriteBehind, Writer};
+
+    struct Source;
+    impl Loader<u64, anyhow::Error> for Source {
+        async fn load(&self, key: &str) -> anyhow::Result<Option<u64>> {
+            Ok(Some(key.parse().context("not a number")?))
+        }
+    }
+    impl Writer<u64, anyhow::Error> for Source {
+        async fn write(&self, _: &str, _: &u64) -> anyhow::Result<()> {
+            bail!("read only")
+        }
+        async fn remove(&self, _: &str) -> anyhow::Result<()> {
+            Ok(())
+        }
+    }
+    impl BatchWriter<u64, anyhow::Error> for Source {
+        async fn write_batch(&self, _: &[PendingWrite<u64>]) -> anyhow::Result<()> {
+            Ok(())
+        }
+    }
+    let cache = numbers(&Backend::shared().connect().await);
+    let one = cache.get_or_load("1", || Source.load("1"));
+    assert_eq!(one.await.unwrap(), Some(1));
+    let many = cache.get_or_load_many(["2"], async |_| anyhow::Ok([("2".to_owned(), 2)]));
+    assert_eq!(many.await.unwrap(), [Some(2)]);
+    let removal = cache.write_then_invalidate("1", Source.remove("1"));
+    removal.await.unwrap();
+
+    let reads = ReadThrough::new(cache.clone(), Source);
+    let error = anyhow::Error::from(reads.get("x").await.unwrap_err());
+    assert!(format!("{error:#}").contains("not a number: invalid digit"));
+    let through = WriteThrough::new(cache.clone(), Source);
+    let error = through.set("3", &3).await.unwrap_err();
+    assert!(error.to_string().contains("read only"));
+    let behind = WriteBehind::builder(cache, Source).start().unwrap();
+    behind.set("4", &4).await.unwrap();
+    behind.flush().await.unwrap();
+}

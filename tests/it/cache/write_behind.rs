@@ -1,4 +1,5 @@
 mod deploys;
+mod outages;
 
 use std::future::pending;
 
@@ -19,7 +20,9 @@ pub(super) async fn builder(backend: &Backend, database: &Database) -> WriteBehi
 }
 
 /// Has had its one turn in the background, and now flushes only when told to.
-pub(super) async fn manual(builder: WriteBehindBuilder<u64>) -> WriteBehind<u64> {
+pub(super) async fn manual<V: Clone + Send + Sync + 'static>(
+    builder: WriteBehindBuilder<V>,
+) -> WriteBehind<V> {
     let behind = builder.interval(LONG).start().unwrap();
     tokio::task::yield_now().await;
     behind.flush().await.unwrap();
@@ -252,6 +255,16 @@ async fn shutdown_flushes_and_refuses_later_writes() {
         ErrorKind::Unavailable
     );
     assert_eq!(behind.get("k").await.unwrap(), Some(1));
+}
+
+#[tokio::test]
+async fn the_last_clone_flushes_when_it_is_dropped() {
+    let (redis, database) = (Backend::shared().connect().await, Database::default());
+    let behind = manual(WriteBehind::builder(numbers(&redis), database.clone())).await;
+    behind.set("k", &1).await.unwrap();
+    drop(behind);
+    assert!(redis.shutdown(LONG).await.is_complete());
+    assert_eq!(database.row("k"), Some(1));
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::super::{LONG, millis};
+use super::manual;
 use crate::support::{Backend, eventually};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +27,10 @@ struct New {
     #[serde(default)]
     gems: u32,
 }
+
+trait Stored: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
+
+impl<V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Stored for V {}
 
 const RICH: New = New { coins: 1, gems: 2 };
 
@@ -50,20 +55,18 @@ impl<V: Serialize + Sync> BatchWriter<V> for Rows {
 }
 
 impl Rows {
-    async fn copy<V>(&self, backend: &Backend) -> WriteBehindBuilder<V>
-    where
-        V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
-    {
+    async fn copy<V: Stored>(&self, backend: &Backend) -> WriteBehindBuilder<V> {
         let cache = Cache::new(&backend.connect().await, "players", LONG);
         WriteBehind::builder(cache, self.clone()).retry_delay(millis(20))
     }
 
-    /// A write that a new copy acknowledged just before it died.
-    async fn orphan(&self, backend: &Backend) {
-        let new = self.copy(backend).await.interval(LONG).start().unwrap();
-        new.flush().await.unwrap();
-        new.set("k", &RICH).await.unwrap();
-        assert_eq!(new.pending().await.unwrap(), 1);
+    /// A write that another copy acknowledged just before it died.
+    async fn orphan<V: Stored>(&self, backend: &Backend, value: &V) {
+        let cache = Cache::new(&backend.connect().await, "players", LONG);
+        let dead = manual(WriteBehind::builder(cache, self.clone())).await;
+        dead.set("k", value).await.unwrap();
+        assert_eq!(dead.pending().await.unwrap(), 1);
+        std::mem::forget(dead);
     }
 }
 
@@ -93,7 +96,7 @@ async fn an_eager_old_copy_drops_no_new_field() {
 #[tokio::test]
 async fn a_write_waits_for_its_version_to_come_back() {
     let (backend, rows) = (Backend::shared(), Rows::default());
-    rows.orphan(&backend).await;
+    rows.orphan(&backend, &RICH).await;
     let old = rows
         .copy::<Old>(&backend)
         .await
@@ -116,25 +119,65 @@ async fn a_write_waits_for_its_version_to_come_back() {
 #[tokio::test]
 async fn a_field_can_be_dropped_on_purpose() {
     let (backend, rows) = (Backend::shared(), Rows::default());
-    rows.orphan(&backend).await;
+    rows.orphan(&backend, &RICH).await;
     let old = rows.copy::<Old>(&backend).await.drop_unknown_fields(true);
     old.start().unwrap().flush().await.unwrap();
     assert_eq!(rows.0.lock()["k"], json!({ "coins": 1 }));
 }
 
 #[tokio::test]
-async fn a_type_that_never_reads_one_of_its_fields_flushes_its_own_writes() {
+async fn a_variant_that_an_old_enum_absorbs_waits_for_one_that_keeps_it() {
+    #[derive(Clone, Serialize, Deserialize)]
+    enum Before {
+        #[serde(other)]
+        Unknown,
+    }
+    #[derive(Clone, Serialize, Deserialize)]
+    enum After {
+        Suspended,
+    }
+    let (backend, rows) = (Backend::shared(), Rows::default());
+    rows.orphan(&backend, &After::Suspended).await;
+    let old = rows.copy::<Before>(&backend).await.start().unwrap();
+    assert_eq!(old.flush().await.unwrap_err().kind(), ErrorKind::Codec);
+    assert!(rows.0.lock().is_empty());
+
+    let new = rows.copy::<After>(&backend).await.start().unwrap();
+    eventually("it is flushed", async || new.flush().await.is_ok()).await;
+    assert_eq!(rows.0.lock()["k"], "Suspended");
+}
+
+#[tokio::test]
+async fn a_write_without_a_new_field_goes_to_its_own_version_if_that_still_runs() {
+    for (old_runs, row) in [
+        (true, json!({ "coins": 5 })),
+        (false, json!({ "coins": 5, "gems": 0 })),
+    ] {
+        let (backend, rows) = (Backend::shared(), Rows::default());
+        let old = manual(rows.copy::<Old>(&backend).await).await;
+        old.set("k", &Old { coins: 5 }).await.unwrap();
+        let new = rows.copy::<New>(&backend).await.retry_delay(millis(500));
+        let new = new.start().unwrap();
+        let is_deferred = async || backend.keys().iter().any(|key| key.ends_with(":failed"));
+        eventually("the new version has met it", is_deferred).await;
+        match old_runs {
+            true => old.flush().await.unwrap(),
+            false => new.flush().await.unwrap(),
+        }
+        assert_eq!(rows.0.lock()["k"], row);
+    }
+}
+
+#[tokio::test]
+async fn a_type_that_never_reads_one_of_its_fields_is_flushed_by_any_instance() {
     #[derive(Clone, Serialize, Deserialize)]
     struct Noted {
-        #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+        #[serde(skip_deserializing)]
         note: Option<u32>,
     }
-    let behind = Rows::default()
-        .copy(&Backend::shared())
-        .await
-        .start()
-        .unwrap();
-    behind.set("k", &Noted { note: Some(1) }).await.unwrap();
+    let (backend, rows) = (Backend::shared(), Rows::default());
+    rows.orphan(&backend, &Noted { note: Some(1) }).await;
+    let behind = rows.copy::<Noted>(&backend).await.start().unwrap();
     behind.flush().await.unwrap();
     assert_eq!(behind.pending().await.unwrap(), 0);
 }
