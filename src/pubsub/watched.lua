@@ -1,23 +1,27 @@
 -- KEYS: the value, a hash with the fields `format` and `value`. Its name is also its channel.
--- ARGV: 'get' and the most bytes to return; or 'remove'; or 'set' or 'set_if_absent', and the new value
--- Reply: { whether the format is known, whether a value was there, for 'get' that value, or its size
+-- ARGV: 'get' and the most bytes to return; or 'remove'; or 'set' or 'set_if_absent', and the new value;
+--       or 'replace', the new value and the one that must be there
+-- Reply: { whether the format is known, whether it was changed, for 'get' that value, or its size
 --        if it is larger }
 
 local key, step = KEYS[1], ARGV[1]
 local kind = redis.call('TYPE', key).ok
 local exists = kind ~= 'none'
 if exists and (kind ~= 'hash' or redis.call('HGET', key, 'format') ~= '1') then
-  return { 0, 1, false }
+  return { 0, 0, false }
 end
 if step == 'get' then
   local size = tonumber(redis.pcall('HSTRLEN', key, 'value')) or 0
   if size > tonumber(ARGV[2]) then
-    return { 1, 1, size }
+    return { 1, 0, size }
   end
-  return { 1, exists and 1 or 0, redis.call('HGET', key, 'value') }
+  return { 1, 0, redis.call('HGET', key, 'value') }
 end
 
-local is_change = step == 'set' or (step == 'remove') == exists
+local is_change = step == 'set'
+  or step == 'set_if_absent' and not exists
+  or step == 'remove' and exists
+  or step == 'replace' and redis.call('HGET', key, 'value') == ARGV[3]
 if is_change then
   -- First, so that a user who may not publish changes nothing. Watchers read after the script.
   redis.call('PUBLISH', key, '')
@@ -27,4 +31,4 @@ if is_change then
     redis.call('HSET', key, 'format', '1', 'value', ARGV[2])
   end
 end
-return { 1, exists and 1 or 0, false }
+return { 1, is_change and 1 or 0, false }

@@ -2,27 +2,34 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use redis::{ToRedisArgs, Value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::client::{Coalescer, KeyName, Keyspace, LARGE, Redis, Script};
-use crate::codec::{self, Codec, Json, check_size};
+use super::watcher::Refreshers;
+use crate::client::{Backoff, Coalescer, KeyName, Keyspace, LARGE, Redis, Script};
+use crate::codec::{self, Codec, Fidelity, Json, check_size, fidelity};
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::OperationSpan;
 
 static WATCHED: Script = Script::new(include_str!("watched.lua"));
 
+/// How long an update goes on trying while others keep changing the value.
+const UPDATE_PATIENCE: Duration = Duration::from_secs(10);
+
 /// A value, such as configuration, of which every instance [holds the latest](Self::watch).
 /// Clones are cheap.
+///
+/// When a change returns, the watchers on the same handle have it.
 pub struct WatchedValue<T> {
     pub(super) redis: Redis,
     pub(super) name: Arc<str>,
     pub(super) key: KeyName,
     pub(super) refresh_interval: Duration,
+    pub(super) refreshers: Arc<Refreshers>,
     codec: Arc<dyn Codec<T>>,
     max_value_size: usize,
     large_reads: Arc<Coalescer<Option<Bytes>>>,
@@ -38,10 +45,12 @@ impl<T: Serialize + DeserializeOwned + 'static> WatchedValue<T> {
 impl<T: 'static> WatchedValue<T> {
     /// A value encoded by `codec` instead of JSON.
     pub fn with_codec(redis: &Redis, name: &str, codec: impl Codec<T>) -> Self {
+        let key = Keyspace::new(redis, "watch1", name).root();
         Self {
             redis: redis.clone(),
             name: name.into(),
-            key: Keyspace::new(redis, "watch1", name).root(),
+            refreshers: redis.commons().get(&key, Refreshers::default),
+            key,
             refresh_interval: Duration::from_secs(5),
             codec: Arc::new(codec),
             max_value_size: 1 << 20,
@@ -76,7 +85,7 @@ impl<T: 'static> WatchedValue<T> {
         bytes.map(|bytes| self.decode(&bytes)).transpose()
     }
 
-    /// Stores `value`, and tells every watcher.
+    /// Stores `value`, and tells every watcher. To edit what is there, use [`update`](Self::update).
     pub async fn set(&self, value: &T) -> Result<()>
     where
         T: Sync,
@@ -89,7 +98,39 @@ impl<T: 'static> WatchedValue<T> {
     where
         T: Sync,
     {
-        Ok(!self.change(("set_if_absent", self.encode(value)?)).await?)
+        self.change(("set_if_absent", self.encode(value)?)).await
+    }
+
+    /// Stores what `edit` makes of the present value, in one atomic step, and gives that.
+    ///
+    /// If the value changes meanwhile, `edit` is called again with the new one; after ten seconds
+    /// of that, the call fails with [`Busy`](ErrorKind::Busy). It fails with
+    /// [`Codec`](ErrorKind::Codec) if `T` would drop part of what another version of it stored.
+    pub async fn update(&self, mut edit: impl FnMut(Option<T>) -> T + Send) -> Result<T>
+    where
+        T: Send,
+    {
+        let (began_at, mut backoff) = (Instant::now(), Backoff::new());
+        loop {
+            let old = self
+                .read()
+                .await
+                .map_err(|it| it.with_may_have_run(false))?;
+            let value = edit(old.as_deref().map(|it| self.decode_whole(it)).transpose()?);
+            let new = self.encode(&value)?;
+            let is_stored = match &old {
+                Some(old) => self.change(("replace", new, &old[..])).await?,
+                None => self.change(("set_if_absent", new)).await?,
+            };
+            if is_stored {
+                return Ok(value);
+            }
+            if began_at.elapsed() > UPDATE_PATIENCE {
+                let message = "others kept changing the watched value, so it was not updated";
+                return Err(Error::new(ErrorKind::Busy, message));
+            }
+            backoff.pause().await;
+        }
     }
 
     /// Removes the value, and says whether there was one.
@@ -121,6 +162,16 @@ impl<T: 'static> WatchedValue<T> {
         codec::decode(&*self.codec, bytes)
     }
 
+    fn decode_whole(&self, bytes: &[u8]) -> Result<T> {
+        let value = self.decode(bytes)?;
+        if fidelity(&*self.codec, bytes, &value) == Fidelity::Lossy {
+            let message = "the watched value has fields or variants that this instance's type lacks; \
+                           update it from the version that stored it, or replace it with `set`";
+            return Err(Error::new(ErrorKind::Codec, message));
+        }
+        Ok(value)
+    }
+
     fn encode(&self, value: &T) -> Result<Vec<u8>> {
         self.check()?;
         let bytes = codec::encode(&*self.codec, value)?;
@@ -136,19 +187,21 @@ impl<T: 'static> WatchedValue<T> {
         Ok(())
     }
 
-    /// Says whether there was a value.
+    /// Says whether the step changed anything.
     async fn change(&self, step: impl ToRedisArgs) -> Result<bool> {
         self.check()?;
         let call = self.redis.script(&WATCHED, [&self.key]).arg(step);
         let span = OperationSpan::new("watched", "change", &self.name);
-        span.run(async { Ok(known(call.run().await?)?.0) }).await
+        let is_changed = span.run(async { Ok(known(call.run().await?)?.0) }).await?;
+        self.refreshers.catch_up().await;
+        Ok(is_changed)
     }
 }
 
 /// The rest of the script's reply, if the format is known.
-fn known((is_known, existed, value): (bool, bool, Value)) -> Result<(bool, Value)> {
+fn known((is_known, is_changed, value): (bool, bool, Value)) -> Result<(bool, Value)> {
     let message = "the watched value is stored in a format that this release does not know";
-    (is_known.then_some((existed, value)))
+    (is_known.then_some((is_changed, value)))
         .ok_or_else(|| Error::new(ErrorKind::UnknownFormat, message))
 }
 
@@ -158,6 +211,7 @@ impl<T> Clone for WatchedValue<T> {
             redis: self.redis.clone(),
             name: Arc::clone(&self.name),
             key: self.key.clone(),
+            refreshers: Arc::clone(&self.refreshers),
             codec: Arc::clone(&self.codec),
             large_reads: Arc::clone(&self.large_reads),
             ..*self

@@ -1,10 +1,11 @@
 //! An instance's copy of a watched value.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use tokio::sync::{Notify, watch};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::watched::WatchedValue;
@@ -38,28 +39,29 @@ impl<T: 'static> WatchedValue<T> {
 
 impl<T: Send + Sync + 'static> Watcher<T> {
     async fn start(source: WatchedValue<T>) -> Result<Self> {
-        let outdated = Arc::new(Notify::new());
+        let prompt = source.refreshers.add();
         let topic = Topic::Channel(Bytes::copy_from_slice(source.key.as_ref()));
-        let announced = Arc::clone(&outdated);
+        let (redis, announced) = (source.redis.clone(), Arc::clone(&prompt));
         // Nothing waits for the subscription: its confirmation causes another read.
-        let listener = source.redis.listen(topic, move |_| announced.notify_one());
-        let redis = source.redis.clone();
+        let listener = redis.listen(topic, move |_| announced.outdated.notify_one());
         let (sender, mut latest) = watch::channel(Latest {
             value: None,
             error: None,
         });
-        let mut refresher = Refresher {
+        let refresher = Refresher {
             source,
             held: None,
             sender,
             _listener: listener,
         };
-        refresher.refresh().await?;
+        let first_read = prompt.read_again();
+        let refreshing = AbortOnDropHandle::new(redis.spawn_untracked(refresher.run(prompt)));
+        let stopped = |_| Error::config("the runtime of the Redis handle has shut down");
+        first_read.await.map_err(stopped)??;
         latest.mark_unchanged();
-        let refreshing = redis.spawn_untracked(refresher.run(outdated));
         Ok(Self {
             latest,
-            _refreshing: Arc::new(AbortOnDropHandle::new(refreshing)),
+            _refreshing: Arc::new(refreshing),
         })
     }
 }
@@ -86,6 +88,45 @@ impl<T: Send + Sync> Watcher<T> {
     }
 }
 
+/// The refreshers of one value on one handle.
+#[derive(Default)]
+pub(super) struct Refreshers(Mutex<Vec<Weak<Prompt>>>);
+
+impl Refreshers {
+    fn add(&self) -> Arc<Prompt> {
+        let (prompt, mut all) = (Arc::<Prompt>::default(), self.0.lock());
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&prompt));
+        prompt
+    }
+
+    /// Returns when each has read the value again, or has failed to and shows that error.
+    pub(super) async fn catch_up(&self) {
+        let read_again = |prompt: &Weak<Prompt>| Some(prompt.upgrade()?.read_again());
+        let reads = Vec::from_iter(self.0.lock().iter().filter_map(read_again));
+        for read in reads {
+            let _ = read.await;
+        }
+    }
+}
+
+/// Has a refresher read before its interval is over.
+#[derive(Default)]
+struct Prompt {
+    outdated: Notify,
+    waiting: Mutex<Vec<oneshot::Sender<Result<()>>>>,
+}
+
+impl Prompt {
+    /// Gives the outcome of a read that begins after this call.
+    fn read_again(&self) -> oneshot::Receiver<Result<()>> {
+        let (sender, outcome) = oneshot::channel();
+        self.waiting.lock().push(sender);
+        self.outdated.notify_one();
+        outcome
+    }
+}
+
 /// Announcements carry no value, and reads follow one another, so an older value never replaces a
 /// newer one.
 struct Refresher<T> {
@@ -97,12 +138,13 @@ struct Refresher<T> {
 }
 
 impl<T: Send + Sync + 'static> Refresher<T> {
-    async fn run(mut self, outdated: Arc<Notify>) {
+    async fn run(mut self, prompt: Arc<Prompt>) {
         let log = LogThrottle::default();
         let mut pause = self.source.refresh_interval;
         let mut backoff = Backoff::new();
         loop {
-            let _ = tokio::time::timeout(pause, outdated.notified()).await;
+            let _ = tokio::time::timeout(pause, prompt.outdated.notified()).await;
+            let waiting = std::mem::take(&mut *prompt.waiting.lock());
             let error = self.refresh().await.err();
             let outcome = if error.is_none() { "ok" } else { "error" };
             telemetry::count(
@@ -114,21 +156,19 @@ impl<T: Send + Sync + 'static> Refresher<T> {
             match &error {
                 Some(error) if error.is_outage() => pause = pause.min(backoff.next_pause()),
                 Some(error) if log.is_due() => {
-                    // Only the kind: a decoder's message may quote the value.
-                    let (name, kind) = (&*self.source.name, error.kind());
-                    tracing::warn!(
-                        name,
-                        ?kind,
-                        "cannot read the watched value; keeping the last good one"
-                    );
+                    let name = &*self.source.name;
+                    tracing::warn!(name, %error, "cannot read the watched value");
                 }
                 Some(_) => {}
                 None => backoff = Backoff::new(),
             }
             self.sender.send_if_modified(|latest| {
-                latest.error = error;
+                latest.error.clone_from(&error);
                 false
             });
+            for waiter in waiting {
+                let _ = waiter.send(error.clone().map_or(Ok(()), Err));
+            }
         }
     }
 

@@ -74,6 +74,57 @@ async fn racing_writers_leave_every_replica_with_the_stored_value() {
     .await;
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn edits_at_once_are_all_kept() {
+    let backend = Backend::shared();
+    let values = [
+        limit(&backend.connect().await),
+        limit(&backend.connect().await),
+    ];
+    let edits = values.iter().cycle().take(10).cloned().map(|value| {
+        tokio::spawn(async move { value.update(|old| old.unwrap_or(0) + 1).await.unwrap() })
+    });
+    let mut results = try_join_all(edits).await.unwrap();
+    results.sort_unstable();
+    assert_eq!(results, Vec::from_iter(1..=10));
+    assert_eq!(values[0].get().await.unwrap(), Some(10));
+}
+
+#[tokio::test]
+async fn an_edit_drops_nothing_that_a_newer_type_stored() {
+    #[derive(Debug, serde::Serialize, serde::Deserialize)]
+    struct Old {
+        limit: u32,
+    }
+    let redis = Backend::shared().connect().await;
+    let stored = serde_json::json!({ "limit": 1, "banner": "Sale" });
+    let new = WatchedValue::new(&redis, "settings");
+    new.set(&stored).await.unwrap();
+    let old = WatchedValue::new(&redis, "settings");
+    let error = old.update(|_| Old { limit: 2 }).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Codec);
+    assert_eq!(new.get().await.unwrap(), Some(stored));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_watcher_has_its_own_handles_change_when_that_returns() {
+    let redis = Backend::shared().connect().await;
+    // Not clones of each other.
+    let (value, watcher) = (limit(&redis), limit(&redis).watch().await.unwrap());
+    drop(limit(&redis).watch().await.unwrap());
+    let current = || watcher.current().as_deref().copied();
+    for number in 0..20 {
+        assert!(value.set_if_absent(&100).await.unwrap());
+        assert_eq!(current(), Some(100));
+        value.set(&number).await.unwrap();
+        assert_eq!(current(), Some(number));
+        value.update(|old| old.unwrap() + 1).await.unwrap();
+        assert_eq!(current(), Some(number + 1));
+        value.remove().await.unwrap();
+        assert_eq!(current(), None);
+    }
+}
+
 #[tokio::test]
 async fn a_change_during_a_gap_is_read_afterwards() {
     let backend = Backend::private().patient();
