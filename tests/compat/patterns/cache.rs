@@ -116,6 +116,22 @@ async fn a_local_tier_hears_of_the_changes_that_the_other_makes() {
     }
 }
 
+#[tokio::test]
+async fn a_struct_that_the_other_stored_is_whole_or_a_miss_and_is_invalidated() {
+    let server = Server::start().await;
+    let (first, second) = each_version!(server, |redis| {
+        layers::cache::Cache::<Duration>::new(&redis, "delays", HOUR)
+    });
+    let load = || async { io::Result::Ok(Some(HOUR)) };
+    first.get_or_load("k", load).await.unwrap();
+    assert_eq!(second.get_or_load("k", load).await.unwrap(), Some(HOUR));
+    assert_eq!(first.get("k").await.unwrap(), Some(HOUR));
+    second.set("k", &Duration::ZERO).await.unwrap();
+    assert_ne!(first.get("k").await.unwrap(), Some(HOUR));
+    first.invalidate("k").await.unwrap();
+    assert_eq!(second.get("k").await.unwrap(), None);
+}
+
 /// A database of texts. The writes of one that `is_down` fail.
 #[derive(Clone, Default)]
 struct Drafts {

@@ -4,6 +4,8 @@
 mod bloom;
 #[cfg(feature = "cache")]
 mod cache;
+#[cfg(feature = "cache")]
+mod cache_shape;
 #[cfg(feature = "http-cache")]
 mod http_cache;
 #[cfg(feature = "idempotency")]
