@@ -1,12 +1,12 @@
 //! Opens connections to one server.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bb8_redis::RedisConnectionManager;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use redis::aio::{AsyncPushSender, MultiplexedConnection};
+use redis::aio::{AsyncPushSender, ConnectionLike, MultiplexedConnection};
 use redis::{RedisError, RedisResult};
 use tokio::time::timeout;
 
@@ -38,6 +38,8 @@ enum Source {
         pool: bb8::Pool<RedisConnectionManager>,
         /// bb8-redis hides its URL, and its connections drop pushed messages.
         subscriber: Option<Target>,
+        /// Known from the first connection on.
+        database: Arc<OnceLock<i64>>,
     },
 }
 
@@ -64,7 +66,11 @@ impl Connector {
         config: Config,
     ) -> Self {
         Self {
-            source: Source::Pool { pool, subscriber },
+            source: Source::Pool {
+                pool,
+                subscriber,
+                database: Arc::default(),
+            },
             label: "the application's pool".into(),
             config,
         }
@@ -74,6 +80,13 @@ impl Connector {
         match &self.source {
             Source::Url(target) => Address::of(&target.server),
             Source::Pool { .. } => None,
+        }
+    }
+
+    pub(super) fn database(&self) -> Option<i64> {
+        match &self.source {
+            Source::Url(target) => Some(target.server.redis_settings().db()),
+            Source::Pool { database, .. } => database.get().copied(),
         }
     }
 
@@ -95,10 +108,11 @@ impl Connector {
         match &self.source {
             Source::Url(target) => self.open(target, None).await,
             // A connection that the pool also lends out could be blocked by its borrower.
-            Source::Pool { pool, .. } => {
+            Source::Pool { pool, database, .. } => {
                 let opening = verified(async {
                     let mut connection = pool.dedicated_connection().await?;
                     connection.set_response_timeout(NO_TIMEOUT);
+                    database.get_or_init(|| connection.get_db());
                     Ok(connection)
                 });
                 let opened = self.in_time(opening).await?;

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, PushInfo, PushKind, Value};
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -17,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::connector::Connector;
 use super::deadline::{Timestamp, unless_silent};
 use super::failure;
+use super::origin::{Filter, Origin};
 use super::topic::{Event, Topic, TopicListeners};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -38,6 +40,7 @@ struct Latest {
 pub(super) struct Feed {
     connection: MultiplexedConnection,
     state: Arc<State>,
+    hears_notices: OnceCell<()>,
     _heartbeat: AbortOnDropHandle<()>,
 }
 
@@ -45,6 +48,7 @@ struct State {
     server: Arc<str>,
     timeout: Duration,
     routes: Mutex<HashMap<Topic, Route>>,
+    filter: Mutex<Filter>,
     confirmed_at: Arc<Mutex<Instant>>,
     last_push: Timestamp,
     closed: CancellationToken,
@@ -91,6 +95,7 @@ impl Feed {
             server: Arc::clone(&connector.label),
             timeout: connector.connect_timeout(),
             routes: Mutex::default(),
+            filter: Mutex::default(),
             confirmed_at: Arc::new(Mutex::new(Instant::now())),
             last_push: Timestamp::now(),
             closed: retired.child_token(),
@@ -107,6 +112,7 @@ impl Feed {
         Ok(Self {
             connection,
             state,
+            hears_notices: OnceCell::new(),
             _heartbeat: AbortOnDropHandle::new(heartbeat),
         })
     }
@@ -115,6 +121,24 @@ impl Feed {
     /// with each heartbeat.
     pub(super) fn confirmed_at(&self) -> Arc<Mutex<Instant>> {
         Arc::clone(&self.state.confirmed_at)
+    }
+
+    /// Drops the messages of other databases from now on.
+    pub(super) async fn keep_to(&self, origin: Origin<'_>) -> Result<()> {
+        let subscribe = async || {
+            let filter = origin.filter();
+            let channels = filter.channels.clone();
+            *self.state.filter.lock() = filter;
+            for channel in channels {
+                match self.send(redis::cmd("SUBSCRIBE").arg(&channel[..])).await {
+                    // A user who is allowed only single channels still gets those.
+                    Err(error) if failure::refusal_code(&error) == Some("NOPERM") => {}
+                    subscribed => subscribed?,
+                }
+            }
+            Ok(())
+        };
+        self.hears_notices.get_or_try_init(subscribe).await.copied()
     }
 
     /// Gives a token that is cancelled when the subscription ends unasked.
@@ -240,22 +264,26 @@ impl State {
             }
             _ => return,
         };
+        let message = match push.kind {
+            PushKind::Message | PushKind::SMessage => fields.next().map(|payload| (name, payload)),
+            PushKind::PMessage => fields.next().zip(fields.next()),
+            _ => None,
+        };
+        if let Some((channel, payload)) = &message
+            && !self.filter.lock().passes(channel, payload)
+        {
+            return;
+        }
         let Some(Route { listeners, ended }) = self.routes.lock().get(&topic).cloned() else {
             return;
         };
-        let channel = match push.kind {
-            PushKind::Message | PushKind::SMessage => name,
-            PushKind::PMessage => fields.next().unwrap_or_default(),
+        match &message {
+            Some((channel, payload)) => listeners.hear(Event::Message { channel, payload }, &ended),
             // The channel's slot has moved to another server.
-            PushKind::SUnsubscribe => return ended.cancel(),
+            None if push.kind == PushKind::SUnsubscribe => ended.cancel(),
             // Told from here, so that it comes before the first message.
-            _ => return listeners.hear(Event::Subscribed, &ended),
-        };
-        let message = Event::Message {
-            channel: &channel,
-            payload: &fields.next().unwrap_or_default(),
-        };
-        listeners.hear(message, &ended);
+            None => listeners.hear(Event::Subscribed, &ended),
+        }
     }
 }
 

@@ -45,7 +45,7 @@ impl Keyspace {
     }
 }
 
-/// The full name of a key. It is printable ASCII.
+/// The full name of a key. It is printable ASCII, unless it is a channel's.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct KeyName(Text);
 
@@ -53,6 +53,11 @@ pub(crate) struct KeyName(Text);
 type Text = SmallVec<[u8; 64]>;
 
 impl KeyName {
+    /// A channel's name that is not escaped, for a script to take as its key.
+    pub(crate) fn of_channel(name: &str) -> Self {
+        Self(name.as_bytes().into())
+    }
+
     /// `self:segment`, in the same slot. The segment may be anything.
     pub(crate) fn child(&self, segment: impl AsRef<[u8]>) -> Self {
         let Self(mut key) = self.clone();

@@ -11,8 +11,7 @@ use super::failure::refusal_code;
 use super::feed::Feed;
 use super::handle::Redis;
 use super::retry::Backoff;
-use super::topic::{Event, Status, Topic, TopicListeners};
-use super::topology::Topology;
+use super::topic::{Event, Handler, Status, Topic, TopicListeners};
 use crate::error::Result;
 
 /// A refusal seldom ends soon, and every topic's try costs Redis a command.
@@ -35,7 +34,8 @@ impl Redis {
             .all(|it| it.server().connector.can_subscribe())
     }
 
-    /// Subscribes in the background, and again after every fault.
+    /// Subscribes in the background, and again after every fault. The messages may come from any
+    /// database of the server, so they must be mere hints.
     ///
     /// `handler` runs on the connection's task, so it must be quick. It must not own the listener.
     pub(crate) fn listen(
@@ -43,10 +43,24 @@ impl Redis {
         topic: Topic,
         handler: impl Fn(Event<'_>) + Send + Sync + 'static,
     ) -> Listener {
+        self.add_listener(topic, false, Arc::new(handler))
+    }
+
+    /// As [`listen`](Self::listen), without the messages that have another [origin](Self::origin).
+    pub(crate) fn listen_for_data(
+        &self,
+        topic: Topic,
+        handler: impl Fn(Event<'_>) + Send + Sync + 'static,
+    ) -> Listener {
+        self.add_listener(topic, true, Arc::new(handler))
+    }
+
+    fn add_listener(&self, topic: Topic, carries_data: bool, handler: Handler) -> Listener {
         let mut registry = self.registry().topics.lock();
         let is_new = !registry.contains_key(&topic);
-        let listeners = Arc::clone(registry.entry(topic.clone()).or_default());
-        let (id, _outdated) = listeners.add(Arc::new(handler));
+        let new = || Arc::new(TopicListeners::new(carries_data));
+        let listeners = Arc::clone(registry.entry(topic.clone()).or_insert_with(new));
+        let (id, _outdated) = listeners.add(handler);
         drop(registry);
         let slot = self.topology().slot(topic.name());
         if is_new {
@@ -119,7 +133,7 @@ async fn keep_trying(
 ) -> Option<Subscription> {
     let mut backoff = Backoff::new();
     loop {
-        let error = match subscribe(redis.topology(), topic, listeners).await {
+        let error = match subscribe(redis, topic, listeners).await {
             Ok(subscription) => return Some(subscription),
             Err(error) => error,
         };
@@ -151,14 +165,19 @@ struct Subscription {
 }
 
 async fn subscribe(
-    topology: &Topology,
+    redis: &Redis,
     topic: &Topic,
     listeners: &Arc<TopicListeners>,
 ) -> Result<Subscription> {
-    let name = topic.name();
+    let (topology, name) = (redis.topology(), topic.name());
     // The server that a publisher on this channel reaches, so that a confirmed heartbeat covers it.
     let node = topology.node_for(topology.slot(name)).await?;
     let feed = node.feed().await?;
+    if listeners.carries_data
+        && let Some(origin) = redis.origin().await?
+    {
+        feed.keep_to(origin).await?;
+    }
     let mut topic = topic.clone();
     let ended = match feed.subscribe(&topic, listeners).await {
         Err(error) if matches!(topic, Topic::Shard(_)) && Topic::lacks_shards(&error) => {

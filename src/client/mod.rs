@@ -36,6 +36,7 @@ mod listener;
 mod masters;
 mod millis;
 mod node;
+mod origin;
 mod pool;
 mod publishing;
 mod replies;

@@ -47,7 +47,7 @@ pub(crate) enum Event<'a> {
     Subscribed,
 }
 
-type Handler = Arc<dyn Fn(Event<'_>) + Send + Sync>;
+pub(super) type Handler = Arc<dyn Fn(Event<'_>) + Send + Sync>;
 type Snapshot = Arc<[Handler]>;
 
 /// The topics of a handle that have listeners.
@@ -60,6 +60,8 @@ pub(super) struct Registry {
 /// Everyone in this process who listens to one topic.
 #[derive(Default)]
 pub(super) struct TopicListeners {
+    /// Its messages are data, not hints, so those of other databases must not be heard.
+    pub(super) carries_data: bool,
     handlers: Mutex<Handlers>,
     /// Whether `Subscribed` was told, and `Lost` not since. Held while handlers run.
     is_subscribed: Mutex<bool>,
@@ -89,6 +91,13 @@ pub(super) enum Status {
 }
 
 impl TopicListeners {
+    pub(super) fn new(carries_data: bool) -> Self {
+        Self {
+            carries_data,
+            ..Self::default()
+        }
+    }
+
     /// Gives the handler's ID. The snapshot that this outdates is for the caller to drop outside
     /// its locks, since a handler may own other listeners.
     pub(super) fn add(&self, handler: Handler) -> (u64, Option<Snapshot>) {

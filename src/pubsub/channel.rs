@@ -12,10 +12,15 @@ use tower_service::Service;
 
 use super::hub::{Hubs, child_name, namespace};
 use super::subscription::Subscription;
-use crate::client::{Keyspace, Redis, Topic};
+use crate::client::{KeyName, Keyspace, Redis, Script, Topic};
 use crate::codec::{self, Codec, Json, check_size};
 use crate::error::{Error, Result};
 use crate::telemetry::{self, OperationSpan};
+
+static PUBLISH: Script = Script::new(concat!(
+    include_str!("announce.lua"),
+    include_str!("channel.lua")
+));
 
 /// Publishes messages of type `T`, and subscribes to them. Clones are cheap, and their
 /// subscribers share one buffer.
@@ -56,8 +61,7 @@ impl<T: 'static> Channel<T> {
     /// Keeps the messages on one shard of a Cluster, where plain ones go to every node.
     ///
     /// It is another channel than the plain one of the same name, and no pattern matches it.
-    /// Redis 6.2 has no sharded channels: there a plain one stands in, and publishing takes two
-    /// round trips.
+    /// Redis 6.2 has no sharded channels: there a plain one stands in.
     #[must_use]
     pub fn sharded(mut self) -> Self {
         self.is_sharded = true;
@@ -147,27 +151,32 @@ impl<T: 'static> Channel<T> {
     }
 
     async fn send(&self, payload: Result<Vec<u8>>) -> Result<()> {
-        let (address, payload) = (self.address(), payload?);
-        self.redis.check_publishing().await?;
-        let call = |command| {
-            self.redis
-                .command_at(command, &address)
-                .arg(&address)
-                .arg(&payload)
-        };
-        let command = if self.is_sharded {
-            "SPUBLISH"
-        } else {
-            "PUBLISH"
-        };
-        let mut sent = call(command).run().await;
-        // Not remembered, since subscribers go over to shards as soon as the server is upgraded.
-        if self.is_sharded && sent.as_ref().is_err_and(Topic::lacks_shards) {
-            sent = call("PUBLISH").run().await;
-        }
+        let sent = self
+            .deliver(&KeyName::of_channel(&self.address()), &payload?)
+            .await;
         let outcome = if sent.is_ok() { "ok" } else { "error" };
         telemetry::count("redis_layers_pubsub_published_total", &self.label, outcome);
         sent
+    }
+
+    async fn deliver(&self, address: &KeyName, payload: &[u8]) -> Result<()> {
+        let redis = &self.redis;
+        redis.check_publishing().await?;
+        if let Some(origin) = redis.origin().await? {
+            let call = redis.script(&PUBLISH, [address]).arg(self.is_sharded);
+            if call.arg(payload).arg(origin).run().await? {
+                return Ok(());
+            }
+            // The plain command gives the cause, or works where only scripts may not publish.
+        }
+        if self.is_sharded {
+            let sent = redis.command("SPUBLISH", address).arg(payload).run().await;
+            // Not remembered, since subscribers go over to shards as soon as the server is upgraded.
+            if !sent.as_ref().is_err_and(Topic::lacks_shards) {
+                return sent;
+            }
+        }
+        redis.command("PUBLISH", address).arg(payload).run().await
     }
 }
 

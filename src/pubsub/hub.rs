@@ -91,7 +91,7 @@ impl Hubs {
         let config = self.config;
         let buffer = Arc::new(Mutex::new(Buffer::new(config.buffer)));
         let filled = Arc::clone(&buffer);
-        let listener = redis.listen(topic.clone(), move |event| {
+        let listener = redis.listen_for_data(topic.clone(), move |event| {
             let waiting = match event {
                 Event::Message { channel, payload } => {
                     let fits = check_size("the message", payload.len(), config.max_message_size);

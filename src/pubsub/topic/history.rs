@@ -12,6 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 static PUBLISH: Script = Script::new(concat!(
     include_str!("../../client/clock.lua"),
+    include_str!("../announce.lua"),
     include_str!("history.lua"),
     include_str!("publish.lua")
 ));
@@ -120,7 +121,8 @@ impl Histories {
         let (config, key) = (&self.config, self.key(name));
         let call = self.redis.script(&PUBLISH, [&key]).arg(millis(config.ttl));
         let call = call.arg((config.history, config.max_history_size));
-        let id: Option<u64> = call.arg(payload).run().await?;
+        let origin = self.redis.origin().await?;
+        let id: Option<u64> = call.arg(payload).arg(origin).run().await?;
         id.map(MessageId).ok_or_else(unknown_format)
     }
 

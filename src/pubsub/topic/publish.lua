@@ -1,5 +1,6 @@
 -- Adds a message, drops the oldest ones beyond the bounds, and tells the subscribers.
--- ARGV: the time to live, the most messages to keep, the most bytes, the message
+-- ARGV: the time to live, the most messages to keep, the most bytes, the message; unless on a
+--       Cluster, the channel for notices and the database
 -- Reply: the message's ID
 local max_count, max_size, message = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 
@@ -13,12 +14,9 @@ local id = math.max(read_clock(), previous + 1)
 redis.call('HSET', key, 'format', '1')
 -- The announcement comes next, so that a user who may not publish adds nothing.
 local announcement = string.format('%016d%016d', last == 0 and 0 or previous, id) .. message
-local sent = redis.pcall('SPUBLISH', key, announcement)
-if type(sent) == 'table' then
-  -- Redis 6.2 has no sharded channels. Any other refusal is raised by repeating the command.
-  local lacks_shards = string.find(string.lower(sent.err), 'unknown', 1, true)
-  redis.call(lacks_shards and 'PUBLISH' or 'SPUBLISH', key, announcement)
-end
+local refused = announce(true, key, announcement, ARGV[5], ARGV[6])
+-- Repeating the command raises its refusal.
+if refused then redis.call(refused, key, announcement) end
 
 last = last + 1
 local size, dropped = tonumber(head[4]) + #message, {}

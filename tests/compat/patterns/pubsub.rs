@@ -34,3 +34,37 @@ async fn a_subscriber_gets_what_the_other_publishes() {
     let message = timeout(PATIENCE, subscription.recv()).await.unwrap();
     assert_eq!(*message.unwrap().value(), text(100));
 }
+
+#[tokio::test]
+async fn on_another_database_each_hears_the_other_too() {
+    let server = Server::start().await;
+    // A Cluster has only database 0.
+    let database = if server.url().contains("+cluster") {
+        0
+    } else {
+        1
+    };
+    let url = format!("{}/{database}", server.url_for(module_path!()));
+    server.run::<()>(("ACL", "SETUSER", "pubsub", "+select"));
+    macro_rules! open {
+        ($layers:ident) => {{
+            use super::$layers as layers;
+            let redis = layers::Redis::builder().timeout(PATIENCE);
+            let redis = redis.connect(&url).await.unwrap();
+            let channel = layers::pubsub::Channel::<u8>::new(&redis, "rooms");
+            let topic = layers::pubsub::Topic::<u8>::new(&redis, "news");
+            ([channel.clone(), channel.sharded()], topic)
+        }};
+    }
+    let (first, second) = (open!(first), open!(second));
+    for (publisher, subscriber) in first.0.iter().zip(&second.0) {
+        let mut subscription = subscriber.subscribe().await.unwrap();
+        publisher.publish(&1).await.unwrap();
+        let message = timeout(PATIENCE, subscription.recv()).await.unwrap();
+        assert_eq!(*message.unwrap().value(), 1);
+    }
+    let mut subscription = second.1.subscribe().await.unwrap();
+    first.1.publish(&2).await.unwrap();
+    let message = timeout(PATIENCE, subscription.recv()).await.unwrap();
+    assert_eq!(message.unwrap().1, 2);
+}

@@ -17,6 +17,8 @@ mod leases;
 #[cfg(feature = "lock")]
 mod lock;
 #[cfg(feature = "pubsub")]
+mod origin;
+#[cfg(feature = "pubsub")]
 mod pubsub;
 #[cfg(feature = "queue")]
 mod queue;

@@ -103,7 +103,8 @@ async fn ten_thousand_subscribers_share_one_connection_until_dropped() {
         .unwrap();
     let subscribers = || backend.query::<String>(("CLIENT", "LIST", "TYPE", "pubsub"));
     assert_eq!(subscribers().lines().count(), 1);
-    assert_eq!(backend.calls("subscribe"), 1);
+    // One is for the notices of other databases.
+    assert_eq!(backend.calls("subscribe"), 2);
 
     let readers = subscriptions.into_iter().map(|mut subscription| {
         tokio::spawn(async move { while next(&mut subscription).await.unwrap() != 1 {} })

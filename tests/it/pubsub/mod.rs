@@ -1,5 +1,6 @@
 //! Channels, patterns, topics and watched values.
 
+mod databases;
 mod delivery;
 mod recovery;
 mod sharded;
@@ -27,5 +28,7 @@ fn channels(backend: &Backend, kind: &str) -> Vec<String> {
     let each = backend
         .masters()
         .map(|master| master.try_query::<Vec<String>>(&query));
-    each.flat_map(Result::unwrap_or_default).collect()
+    let all = each.flat_map(Result::unwrap_or_default);
+    // Those of notices last as long as the connection.
+    all.filter(|name| !name.contains(":origin1:")).collect()
 }
