@@ -5,8 +5,6 @@ use crate::error::{Error, Result};
 
 const DEFAULT_MAX_DATA_SIZE: usize = 4096;
 
-pub(super) const NO_PAST: &str = "an all-time leaderboard is the same at every time: set a `period` or a `season`, or use no `at`";
-
 /// How members with equal scores are ranked. Either way, the first to get there is listed first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -62,9 +60,9 @@ impl Config {
         let fault = match self.max_data_size {
             Some(0) => Some("`max_data_size` must be above 0"),
             Some(_) if !self.has_data => Some("`max_data_size` has no effect without `with_data`"),
-            _ if self.when.moment.is_some() && self.boards().all(Rules::is_all_time) => {
-                Some(NO_PAST)
-            }
+            _ if self.when.moment.is_some() && self.boards().all(Rules::is_all_time) => Some(
+                "an all-time leaderboard has no past: set a `period` or a `season`, or use no `at`",
+            ),
             _ if has_idle_zone && self.fed.iter().any(lacks_zone) => Some(
                 "`time_zone` does not reach the boards of `also_feeds`: set it on each of them",
             ),

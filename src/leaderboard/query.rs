@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 
 use super::board::Leaderboard;
-use super::config::{NO_PAST, Ties};
+use super::config::Ties;
 use super::entry::Entry;
 use super::page_data::{PageData, Row};
 use super::protocol::{period_arguments, refusal, status};
@@ -152,9 +152,6 @@ impl<D: 'static> Leaderboard<D> {
 
     async fn query(&self, query: Query) -> Result<Answer<D>> {
         self.config.check()?;
-        if self.config.when.moment.is_some() && self.config.rules.is_all_time() {
-            return Err(Error::config(NO_PAST));
-        }
         if query.length.max(query.members.len()) > MAX_ENTRIES {
             let message =
                 format!("a leaderboard gives at most {MAX_ENTRIES} entries at once; use pages");

@@ -145,8 +145,6 @@ async fn wrong_periods_are_refused() {
         let error = idle.validate().unwrap_err();
         assert!(error.to_string().contains(named), "{error}");
     }
-    let in_the_past = feeding(&daily).at(tokyo_midnight());
-    assert_eq!(kind(in_the_past.top(1).await), ErrorKind::Config);
     daily.ttl(Duration::MAX).add("ada", 1).await.unwrap();
 }
 
