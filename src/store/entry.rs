@@ -43,6 +43,7 @@ pub(crate) struct Record<T> {
     pub(crate) stale: Duration,
 }
 
+#[cfg(any(feature = "inspect", all(test, feature = "testing")))]
 impl<'a> Query<'a> {
     /// A query that takes any variant.
     pub(crate) fn of(key: &'a [u8], partition: &'a [u8]) -> Self {
