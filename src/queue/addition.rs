@@ -20,6 +20,7 @@ pub(super) const DEFAULT_KEEP: Duration = Duration::from_secs(5 * 60);
 pub(super) struct Addition {
     pub(super) body: Vec<u8>,
     pub(super) max_backlog: u64,
+    pub(super) retention_millis: u64,
     pub(super) due: String,
     pub(super) deduplication: Option<(KeyName, u64)>,
     pub(super) tracked: Option<Box<TrackedFields>>,
@@ -94,11 +95,23 @@ impl JobConfig {
         Ok(Addition {
             body,
             max_backlog,
+            retention_millis: 0,
             due: due.map(Due::argument).transpose()?.unwrap_or_default(),
             deduplication,
             tracked: tracked.map(Box::new),
             batch: String::new(),
         })
+    }
+
+    /// Refuses headers that the queue would overwrite.
+    pub(super) fn reserve_headers(&self, names: [&str; 2]) -> Result<()> {
+        let is_set = |name: &&str| self.tracked.iter().any(|it| it.headers.get(name).is_some());
+        match names.into_iter().find(is_set) {
+            Some(name) => Err(Error::config(format!(
+                "the queue sets this job's header `{name}`; choose another name"
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn debounce_period(&self) -> Option<Duration> {

@@ -1,5 +1,7 @@
 //! Enqueues many jobs in order, and batches with a follow-up job.
 
+use std::collections::{HashMap, VecDeque};
+use std::ops::Deref;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -25,16 +27,53 @@ const NEW_BATCH: &str = "new";
 const MAX_CALL_SIZE: usize = 4 * LARGE;
 const MAX_TIME_TO_SEAL: Duration = Duration::from_secs(10);
 
+/// What became of each of many jobs, in their order. It is used like a slice.
+#[must_use = "some of the jobs may have been refused; `into_result` gives the first error"]
+#[derive(Clone, Debug, Default)]
+pub struct Outcomes(Vec<Result<Enqueued>>);
+
+impl Outcomes {
+    /// All the answers, or the error of the first job that was refused.
+    pub fn into_result(self) -> Result<Vec<Enqueued>> {
+        self.into_iter().collect()
+    }
+}
+
+impl Deref for Outcomes {
+    type Target = [Result<Enqueued>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl IntoIterator for Outcomes {
+    type Item = Result<Enqueued>;
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Outcomes {
+    type Item = &'a Result<Enqueued>;
+    type IntoIter = std::slice::Iter<'a, Result<Enqueued>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
+    }
+}
+
 impl<T: 'static> Queue<T> {
     /// Adds any number of jobs in their order, and gives an outcome for each. A job is a value or
     /// a [`NewJob`].
     ///
-    /// They go to Redis a few hundred at a time, so it is not atomic. After an outage error the
-    /// rest are not sent, and fail with an error whose [`may_have_run`](Error::may_have_run) is false.
-    pub fn enqueue_many<I>(
-        &self,
-        jobs: I,
-    ) -> impl Future<Output = Vec<Result<Enqueued>>> + Send + use<T, I>
+    /// They go to Redis a few hundred at a time, so it is not atomic. Once Redis has refused one,
+    /// or has not answered, the rest are not sent, and fail with an error whose
+    /// [`may_have_run`](Error::may_have_run) is false. A job that is wrong in itself fails together
+    /// with the later jobs of its ordering key. So no job gets ahead of one that was refused.
+    pub fn enqueue_many<I>(&self, jobs: I) -> impl Future<Output = Outcomes> + Send + use<T, I>
     where
         I: IntoIterator<Item: Into<NewJob<T>>>,
     {
@@ -57,13 +96,13 @@ impl<T: 'static> Queue<T> {
     /// `batch-done` and `batch-failed` count the jobs; one that was refused has failed. If the
     /// follow-up is a duplicate, no job is added.
     ///
-    /// If this fails or is dropped midway, the jobs that were added run, and after an hour the
-    /// follow-up becomes a dead letter.
+    /// Once begun, it completes even if the future is dropped. If it fails or the process dies
+    /// midway, the jobs that were added run, and after an hour the follow-up becomes a dead letter.
     pub fn enqueue_batch<I, F>(
         &self,
         jobs: I,
         follow_up: F,
-    ) -> impl Future<Output = Result<(Enqueued, Vec<Result<Enqueued>>)>> + Send + use<T, I, F>
+    ) -> impl Future<Output = Result<(Enqueued, Outcomes)>> + Send + use<T, I, F>
     where
         I: IntoIterator<Item: Into<NewJob<T>>>,
         F: Into<NewJob<T>>,
@@ -73,15 +112,17 @@ impl<T: 'static> Queue<T> {
         let span = OperationSpan::send("queue", "enqueue_batch", &store.name);
         let follow_up = span.in_scope(|| self.traced_addition(&value, &config, keep));
         let mut additions = span.in_scope(|| self.additions(jobs, keep));
-        span.run(async move {
+        let runner = store.clone();
+        let sending = async move {
+            config.reserve_headers(["batch-done", "batch-failed"])?;
             let mut follow_up = follow_up?;
             if !follow_up.due.is_empty() {
                 return Err(Error::config("a follow-up job takes no delay or debounce"));
             }
             follow_up.batch = NEW_BATCH.into();
-            let follow_up = send_in_order(&store, vec![Ok(follow_up)]).await.remove(0)?;
+            let follow_up = send_in_order(&store, vec![Ok(follow_up)]).await[0].clone()?;
             if follow_up.is_duplicate() {
-                return Ok((follow_up, Vec::new()));
+                return Ok((follow_up, Outcomes::default()));
             }
             for addition in additions.iter_mut().flatten() {
                 addition.batch = follow_up.id().to_string();
@@ -90,7 +131,8 @@ impl<T: 'static> Queue<T> {
             let duplicates = outcomes.iter().flatten().filter(|job| job.is_duplicate());
             seal(&store, &follow_up, outcomes.len() - duplicates.count()).await?;
             Ok((follow_up, outcomes))
-        })
+        };
+        span.run(async move { runner.run_to_end(sending).await })
     }
 
     fn additions(
@@ -98,46 +140,65 @@ impl<T: 'static> Queue<T> {
         jobs: impl IntoIterator<Item: Into<NewJob<T>>>,
         keep: Option<Duration>,
     ) -> Vec<Result<Addition>> {
-        let addition = |job: NewJob<T>| self.traced_addition(&job.value, &job.config, keep);
+        let mut refused_keys = HashMap::<String, Error>::new();
+        let addition = |NewJob { value, config }: NewJob<T>| {
+            let key = config
+                .tracked
+                .as_ref()
+                .and_then(|it| it.ordering_key.as_ref());
+            if let Some(cause) = key.and_then(|key| refused_keys.get(key)) {
+                let message = "an earlier job with this ordering key was refused";
+                return Err(Error::caused_by(cause.kind(), message, cause.clone()));
+            }
+            (self.traced_addition(&value, &config, keep)).inspect_err(|error| {
+                refused_keys.extend(key.map(|key| (key.clone(), error.clone())))
+            })
+        };
         jobs.into_iter().map(Into::into).map(addition).collect()
     }
 }
 
-async fn send_in_order(store: &Store, additions: Vec<Result<Addition>>) -> Vec<Result<Enqueued>> {
-    let (mut outcomes, mut outage) = (Vec::with_capacity(additions.len()), None::<Error>);
-    let mut additions = additions.into_iter().peekable();
-    while let Some(first) = additions.next() {
-        let first = match (first, &outage) {
-            (Ok(first), None) => first,
-            (Ok(_), Some(outage)) => {
-                outcomes.push(Err(outage.clone().with_may_have_run(false)));
-                continue;
-            }
+async fn send_in_order(store: &Store, additions: Vec<Result<Addition>>) -> Outcomes {
+    let mut outcomes = Vec::with_capacity(additions.len());
+    let (mut additions, mut refusal) = (VecDeque::from(additions), None::<Error>);
+    while let Some(first) = additions.pop_front() {
+        let answers = match (first, &refusal) {
             (Err(error), _) => {
                 outcomes.push(Err(error));
                 continue;
             }
+            (Ok(_), Some(refusal)) => vec![Err(refusal.clone().with_may_have_run(false))],
+            (Ok(first), None) => {
+                let call = fill_call(first, &mut additions);
+                let answers = store.send(&call).await;
+                let answers = answers.unwrap_or_else(|error| vec![Err(error); call.len()]);
+                for unanswered in call.into_iter().skip(answers.len()).rev() {
+                    additions.push_front(Ok(unanswered));
+                }
+                refusal = answers.iter().find_map(|it| it.as_ref().err()).cloned();
+                answers
+            }
         };
-        let (group, mut size) = (first.batch_group(), Store::size(&first));
-        let mut call = vec![first];
-        while call.len() < Store::MAX_SIZE
-            && let Some(Ok(next)) = additions.next_if(|next| {
-                let fits = |next| size + Store::size(next) <= MAX_CALL_SIZE;
-                next.as_ref()
-                    .is_ok_and(|next| next.batch_group() == group && fits(next))
-            })
-        {
-            size += Store::size(&next);
-            call.push(next);
-        }
-        let answers = store.run(&mut call).await;
-        let answers = answers.unwrap_or_else(|error| vec![Err(error); call.len()]);
         answers.iter().for_each(|it| store.count_enqueue(it));
-        let failure = answers.last().and_then(|last| last.clone().err());
-        outage = failure.filter(Error::is_outage);
         outcomes.extend(answers);
     }
-    outcomes
+    Outcomes(outcomes)
+}
+
+/// `first`, and as many of those after it as can go in the same call.
+fn fill_call(first: Addition, rest: &mut VecDeque<Result<Addition>>) -> Vec<Addition> {
+    let (group, mut size) = (first.batch_group(), Store::size(&first));
+    let fitting = rest.iter().take(Store::MAX_SIZE - 1).take_while(|next| {
+        next.as_ref().is_ok_and(|next| {
+            size += Store::size(next);
+            next.batch_group() == group && size <= MAX_CALL_SIZE
+        })
+    });
+    let count = fitting.count();
+    [first]
+        .into_iter()
+        .chain(rest.drain(..count).flatten())
+        .collect()
 }
 
 async fn seal(store: &Store, follow_up: &Enqueued, total: usize) -> Result<()> {

@@ -61,7 +61,7 @@ impl Default for Config {
             first_backoff: Duration::from_secs(1),
             max_backoff: Duration::from_secs(5 * 60),
             poll_interval: Duration::from_millis(250),
-            retries_undecodable: false,
+            retries_undecodable: true,
             is_always_ready: false,
             concurrency: 16,
             shutdown_timeout: Duration::from_secs(25),

@@ -17,7 +17,9 @@ use crate::telemetry;
 static TEND: Script = script!(
     "group_prelude",
     "worker_prelude",
+    "trimming",
     "tracked/keys",
+    "tracked/groups",
     "schedules/keys",
     "tend"
 );
@@ -32,7 +34,7 @@ static TAKE: Script = script!(
     "tracked/take"
 );
 static RENEW_UNREAD: Script = script!("group_prelude", "worker_prelude", "renew_unread");
-static LEAVE: Script = script!("group_prelude", "worker_prelude", "leave");
+static LEAVE: Script = script!("group_prelude", "worker_prelude", "trimming", "leave");
 
 pub(super) const JOBS_METRIC: &str = "redis_layers_queue_jobs_total";
 
@@ -57,6 +59,7 @@ pub(super) enum Mode {
     Poll,
     /// It asks for tracked jobs before each read of the stream.
     Ask,
+    /// The group is paused, or is new and has yet to get its tracked jobs.
     Paused,
 }
 
@@ -84,6 +87,7 @@ pub(super) struct Tended {
     pub(super) mode: Mode,
     /// Of any schedule, in Unix ms, or 0.
     pub(super) next_tick: i64,
+    pub(super) has_upkeep: bool,
 }
 
 impl Consumer {
@@ -181,10 +185,20 @@ impl Consumer {
             .arg((room, sweeps, reads_ahead, expects_tracked))
             .arg(groups);
         let call = call.expecting(room.saturating_mul(self.max_job_size));
-        let reply: (i64, bool, u64, u64, u64, Value, _, String, _) =
+        let reply: (i64, bool, u64, u64, u64, Value, _, String, _, _) =
             call.run_on(connection, Duration::ZERO).await?;
-        let (wait, has_more_to_sweep, depth, reclaimed, buried, retries, groups, mode, next_tick) =
-            reply;
+        let (
+            wait,
+            has_more_to_sweep,
+            depth,
+            reclaimed,
+            buried,
+            retries,
+            groups,
+            mode,
+            next_tick,
+            has_upkeep,
+        ) = reply;
 
         telemetry::gauge("redis_layers_queue_depth", &store.name, depth as f64);
         self.count_reclaimed(reclaimed, buried);
@@ -200,6 +214,7 @@ impl Consumer {
                 _ => Mode::Plain,
             },
             next_tick,
+            has_upkeep,
         })
     }
 

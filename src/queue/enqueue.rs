@@ -18,6 +18,7 @@ static ENQUEUE_TRACKED: Script = script!(
     "tracked/keys",
     "tracked/records",
     "tracked/flow",
+    "tracked/groups",
     "tracked/adding",
     "tracked/enqueue"
 );
@@ -71,8 +72,8 @@ impl Store {
         telemetry::count(ENQUEUES_METRIC, &self.name, outcome);
     }
 
-    /// Gives the replies for the first of `additions`, or for all.
-    async fn send(&self, additions: &[Addition]) -> Result<Vec<String>> {
+    /// Makes one call. Gives the answers for the first of `additions`, or for all.
+    pub(super) async fn send(&self, additions: &[Addition]) -> Result<Vec<Result<Enqueued>>> {
         let (script, tracked_keys) = match additions[0].tracked {
             Some(_) => (&ENQUEUE_TRACKED, self.tracked_keys()),
             None => (&ENQUEUE, &[][..]),
@@ -92,10 +93,18 @@ impl Store {
             };
             call = call.arg(job.tracked.as_ref().map(|_| &job.batch));
         }
+        let plain = additions.iter().filter(|job| job.tracked.is_none());
+        let retention = plain.map(|job| job.retention_millis).max();
+        let call = call.arg(retention.filter(|millis| *millis > 0));
         let replies = call.run_batch_of::<Vec<String>>(additions.len()).await;
         match replies.map_err(|error| self.explain(error))? {
             replies if replies.is_empty() => Err(Error::unexpected_reply()),
-            replies => Ok(replies),
+            replies => {
+                let replies = replies.into_iter().zip(additions);
+                Ok(replies
+                    .map(|(reply, job)| self.answer(reply, job))
+                    .collect())
+            }
         }
     }
 
@@ -125,14 +134,11 @@ impl Batch for Store {
     }
 
     async fn run(&self, additions: &mut [Addition]) -> Result<Vec<Self::Reply>> {
-        let mut answers = Vec::with_capacity(additions.len());
+        let mut answers = Vec::new();
         while answers.len() < additions.len() {
-            let rest = &additions[answers.len()..];
-            match self.send(rest).await {
-                Ok(replies) => {
-                    let replies = replies.into_iter().zip(rest);
-                    answers.extend(replies.map(|(reply, job)| self.answer(reply, job)));
-                }
+            match self.send(&additions[answers.len()..]).await {
+                Ok(more) if answers.is_empty() => answers = more,
+                Ok(more) => answers.extend(more),
                 Err(error) if answers.is_empty() => return Err(error),
                 Err(error) => answers.resize(additions.len(), Err(error)),
             }

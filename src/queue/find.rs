@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 
 static FIND: Script = script!(
     "group_prelude",
+    "known_group",
     "tracked/keys",
     "tracked/records",
     "describing",
@@ -24,6 +25,8 @@ pub(super) enum Action {
     Watch,
     /// Removes a plain job that has not started, and gives it as it was.
     Cancel,
+    /// Removes the entry that the stream may still have of a retry that was cancelled.
+    Purge,
 }
 
 impl Store {
@@ -40,6 +43,7 @@ impl Store {
             Action::Peek => "peek",
             Action::Watch => "watch",
             Action::Cancel => "cancel",
+            Action::Purge => "purge",
         };
         let (millis, _) = id.position().ok_or_else(Error::unexpected_reply)?;
         let mut from = (format!("{millis}-0"), "-".to_owned());

@@ -12,22 +12,31 @@ use super::reliable::Queue;
 use super::stats::GroupStats;
 use super::store::{MAX_MOVED_BYTES, Store, script};
 use crate::client::{Call, Script};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
-static CREATE: Script = script!("group_prelude", "tracked/keys", "create_group");
+static CREATE: Script = script!(
+    "group_prelude",
+    "tracked/keys",
+    "tracked/groups",
+    "create_group"
+);
 static DELETE: Script = script!(
     "group_prelude",
     "tracked/keys",
     "tracked/records",
     "tracked/flow",
+    "trimming",
+    "tracked/groups",
+    "tracked/upkeep",
     "delete_group"
 );
 static PAUSE: Script = script!("group_prelude", "tracked/keys", "pause");
-static REPLAY: Script = script!("group_prelude", "replay");
-static STATS: Script = script!("group_prelude", "tracked/keys", "stats");
-static DEAD_LETTERS: Script = script!("group_prelude", "dead_letters");
+static REPLAY: Script = script!("group_prelude", "known_group", "replay");
+static STATS: Script = script!("group_prelude", "tracked/keys", "tracked/records", "stats");
+static DEAD_LETTERS: Script = script!("group_prelude", "known_group", "dead_letters");
 static REQUEUE: Script = script!(
     "group_prelude",
+    "known_group",
     "tracked/keys",
     "tracked/records",
     "tracked/flow",
@@ -36,18 +45,20 @@ static REQUEUE: Script = script!(
 );
 static REQUEUE_ALL: Script = script!(
     "group_prelude",
+    "known_group",
     "tracked/keys",
     "tracked/records",
     "tracked/flow",
     "tracked/requeuing",
     "requeue_all"
 );
-static DISCARD: Script = script!("group_prelude", "discard");
-
-const NO_ARGUMENTS: &[&str] = &[];
+static DISCARD: Script = script!("group_prelude", "known_group", "discard");
 
 /// The workers that share one copy of a queue's jobs. Each group has its own progress, retries and
 /// dead letters. Made by [`Queue::group`].
+///
+/// If the queue has groups and this is not one of them, the calls about its jobs fail with
+/// [`InvalidInput`](ErrorKind::InvalidInput).
 pub struct Group<T> {
     pub(super) queue: Queue<T>,
     pub(super) name: Arc<str>,
@@ -65,26 +76,51 @@ impl<T: 'static> Queue<T> {
     }
 }
 
+impl Store {
+    /// For a group's store. Says whether there is upkeep to do.
+    pub(super) async fn create_group(&self, name: &str) -> Result<bool> {
+        let call = self.redis.script(&CREATE, self.keys_with_tracked());
+        call.arg(name).run().await
+    }
+}
+
 impl<T: 'static> Group<T> {
-    /// Makes the queue keep jobs for this group from now on, starting with those it still has.
+    /// Makes the queue keep jobs for this group from now on. It starts with those that another
+    /// group has yet to finish, and with those that are retained.
     ///
-    /// A worker does this when it starts. With several groups, create them all before any worker
-    /// runs, or the first may finish jobs before the others exist. Calling it again changes nothing.
+    /// A worker does this when it starts. Call it for a group whose workers start later, or in
+    /// another process. Calling it again changes nothing.
     pub async fn create(&self) -> Result<()> {
-        let span = self.queue.span("create_group");
-        span.run(self.run(&CREATE, NO_ARGUMENTS)).await
+        check_name("group", &self.name)?;
+        let group = self.clone();
+        let creating = self.store.run_to_end(async move {
+            if group.store.create_group(&group.name).await? {
+                group.store.finish_upkeep().await?;
+            }
+            Ok(())
+        });
+        self.queue.span("create_group").run(creating).await
     }
 
     /// Deletes the group with its retries and dead letters, and says whether it existed. Stop its
     /// workers first, or they create it again.
+    ///
+    /// Once begun, it completes even if the future is dropped. After a crash, the queue's workers
+    /// complete it. The last group leaves its unfinished jobs to the next.
     pub async fn delete(&self) -> Result<bool> {
-        let deleting = async {
-            let (existed, mut has_more): (bool, bool) = self.run(&DELETE, NO_ARGUMENTS).await?;
-            while has_more {
-                (_, has_more) = self.run::<(bool, _)>(&DELETE, NO_ARGUMENTS).await?;
+        let group = self.clone();
+        let deleting = self.store.run_to_end(async move {
+            loop {
+                let retention = group.queue.retention_millis();
+                let (existed, has_upkeep) = group.run(&DELETE, retention).await?;
+                if has_upkeep {
+                    group.store.finish_upkeep().await?;
+                }
+                if let Some(existed) = existed {
+                    return Ok(existed);
+                }
             }
-            Ok(existed)
-        };
+        });
         self.queue.span("delete_group").run_labelled(deleting).await
     }
 
@@ -111,25 +147,37 @@ impl<T: 'static> Group<T> {
     }
 
     /// Delivers the job `id` and all after it to this group again, as far as the queue's
-    /// [retention](Queue::retention) has kept them. It never skips a job. Tracked jobs are not
-    /// delivered again.
+    /// [retention](Queue::retention) has kept them. It never skips a job. For a delayed job, the
+    /// replay starts at the time when that was enqueued.
     ///
-    /// For a delayed job, the replay starts at the time when that was enqueued.
+    /// It fails with [`Config`](ErrorKind::Config) if the queue has no retention. Only plain jobs
+    /// are retained, so a tracked job's ID is an [`InvalidInput`](ErrorKind::InvalidInput).
     pub async fn replay_from(&self, id: &JobId) -> Result<()> {
+        if id.is_tracked() {
+            return Err(Error::invalid_input(
+                "a tracked job is not retained, so it cannot be replayed; enqueue it again",
+            ));
+        }
         let (millis, serial) = id.position().ok_or_else(Error::unexpected_reply)?;
         self.replay(&format!("{millis}-{serial}")).await
     }
 
-    /// Delivers every job that the queue still has to this group again.
+    /// Delivers every plain job that the queue still has to this group again. It fails with
+    /// [`Config`](ErrorKind::Config) if the queue has no [retention](Queue::retention).
     pub async fn replay_all(&self) -> Result<()> {
         self.replay("-").await
     }
 
     async fn replay(&self, first: &str) -> Result<()> {
-        self.queue
-            .span("replay")
-            .run(self.run(&REPLAY, first))
-            .await
+        let replaying = async {
+            let arguments = (first, self.queue.retention_millis());
+            let has_retention: bool = self.run(&REPLAY, arguments).await?;
+            let message = "finished jobs are deleted, so none can be replayed; set a `retention`";
+            has_retention
+                .then_some(())
+                .ok_or_else(|| Error::config(message))
+        };
+        self.queue.span("replay").run(replaying).await
     }
 
     /// The group's figures at one moment. Their cost hardly grows with the number of jobs.
@@ -160,24 +208,32 @@ impl<T: 'static> Group<T> {
     }
 
     /// Gives a dead letter to this group again, with its ID and a fresh set of attempts, and says
-    /// whether there was one. The bound on backlog does not refuse it. A job with an ordering key
-    /// goes to the back of its line.
+    /// whether there was one. The bound on backlog does not refuse it.
+    ///
+    /// The job goes to the back of its ordering key's line, holds up its batch's follow-up again if
+    /// that still waits, and takes its unique key again. While another job has that key, this fails
+    /// with [`Busy`](ErrorKind::Busy) and the dead letter stays.
     pub async fn requeue(&self, id: &JobId) -> Result<bool> {
-        let span = self.queue.span("requeue");
-        span.run_labelled(self.move_jobs(&REQUEUE, id.as_str()))
-            .await
+        let requeuing = async {
+            let was_dead: Option<bool> = self.move_jobs(&REQUEUE, id.as_str()).await?;
+            let message = "another job has this one's unique key; requeue it once that has ended";
+            was_dead.ok_or_else(|| Error::new(ErrorKind::Busy, message))
+        };
+        self.queue.span("requeue").run_labelled(requeuing).await
     }
 
     /// Requeues every dead letter that exists now, in bounded batches, and gives their number.
+    /// Those whose unique keys are taken stay dead letters.
     pub async fn requeue_all(&self) -> Result<u64> {
         (self.queue.span("requeue_all").run(self.requeue_in_steps())).await
     }
 
     async fn requeue_in_steps(&self) -> Result<u64> {
-        let (mut total, mut latest) = (0, 0_u64);
+        let (mut total, mut latest, mut passed) = (0, 0_u64, 0_u64);
         loop {
             let (moved, has_more): (u64, bool);
-            (moved, has_more, latest) = self.move_jobs(&REQUEUE_ALL, latest).await?;
+            (moved, has_more, latest, passed) =
+                self.move_jobs(&REQUEUE_ALL, (latest, passed)).await?;
             total += moved;
             if !has_more {
                 return Ok(total);

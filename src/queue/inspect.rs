@@ -30,6 +30,7 @@ static RUN_SCHEDULE: Script = script!(
     "tracked/keys",
     "tracked/records",
     "tracked/flow",
+    "tracked/groups",
     "tracked/adding",
     "inspect/run_schedule"
 );

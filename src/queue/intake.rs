@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::blocking::{BlockingFailures, MAX_BLOCK};
@@ -30,10 +31,14 @@ const MAX_READ: usize = 256;
 /// reads sooner would have every worker interrupted for each tracked job.
 const EXPECT_TRACKED_FOR: Duration = Duration::from_secs(5);
 
+/// How often a worker that is not taking jobs looks whether the upkeep is over.
+const UPKEEP_POLL_INTERVAL: Duration = Duration::from_millis(25);
+
 pub(super) struct Intake<'a> {
     consumer: &'a Consumer,
     slots: &'a Slots,
     scheduler: &'a Scheduler,
+    upkeep_is_due: &'a Notify,
     mode: Mode,
     /// Tracked jobs have to be seen to, even if the mode does not ask for them each time.
     must_take: bool,
@@ -61,11 +66,17 @@ pub(super) struct Intake<'a> {
 }
 
 impl<'a> Intake<'a> {
-    pub(super) fn new(consumer: &'a Consumer, slots: &'a Slots, scheduler: &'a Scheduler) -> Self {
+    pub(super) fn new(
+        consumer: &'a Consumer,
+        slots: &'a Slots,
+        scheduler: &'a Scheduler,
+        upkeep_is_due: &'a Notify,
+    ) -> Self {
         Self {
             consumer,
             slots,
             scheduler,
+            upkeep_is_due,
             mode: Mode::Plain,
             must_take: false,
             expects_tracked_until: Instant::now(),
@@ -252,6 +263,12 @@ impl<'a> Intake<'a> {
                 self.next_sweep = start + (config.lease / 3).min(MAX_SWEEP_INTERVAL);
             }
             self.next_tending = (Instant::now() + config.poll_interval).min(self.next_sweep);
+            if tended.has_upkeep {
+                self.upkeep_is_due.notify_one();
+                if tended.mode == Mode::Paused {
+                    self.next_tending = Instant::now() + UPKEEP_POLL_INTERVAL;
+                }
+            }
             Ok((tended.retries, tended.more_due_in))
         };
         let mut more_due_in = None;

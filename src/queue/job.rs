@@ -1,16 +1,10 @@
-//! What a handler is given, and how it says when to try again.
-
-use std::error::Error as StdError;
-use std::fmt;
-use std::time::Duration;
+//! What a handler is given.
 
 use serde::Serialize;
 
 use super::job_id::JobId;
-use super::limits::YEAR;
 use super::tracking::SharedTracking;
-use crate::client::millis;
-use crate::error::{BoxError, Result};
+use crate::error::{Error, Result};
 
 /// One attempt at a job, as a handler gets it.
 #[derive(Clone, Debug)]
@@ -20,10 +14,12 @@ pub struct Job<T> {
     pub(super) max_attempts: u32,
     pub(super) value: T,
     pub(super) tracking: Option<SharedTracking>,
+    pub(super) is_for_test: bool,
 }
 
 impl<T> Job<T> {
-    /// An attempt at a plain job, to call a handler without a worker.
+    /// An attempt at a plain job, to call a handler without a worker. It accepts progress and a
+    /// result, and drops them.
     #[cfg(feature = "testing")]
     pub fn for_test(value: T, attempt: u32, max_attempts: u32) -> Self {
         Self {
@@ -32,6 +28,7 @@ impl<T> Job<T> {
             max_attempts,
             value,
             tracking: None,
+            is_for_test: true,
         }
     }
 
@@ -70,8 +67,13 @@ impl<T> Job<T> {
         self.tracking.iter().flat_map(|it| it.headers.iter())
     }
 
-    /// Stores how far a [tracked](super::NewJob::track) job has come, as up to 4 KiB of JSON. For
-    /// a plain job it does nothing.
+    /// Whether it is a [tracked](super::NewJob::track) job, which can have progress and a result.
+    pub fn is_tracked(&self) -> bool {
+        self.tracking.is_some()
+    }
+
+    /// Stores how far the job has come, as up to 4 KiB of JSON. For a job that is not
+    /// [tracked](Self::is_tracked) it fails with [`Config`](crate::ErrorKind::Config).
     ///
     /// It fails with [`Lost`](crate::ErrorKind::Lost) if the job was cancelled or has gone to
     /// another worker, so a `?` after it stops the handler.
@@ -79,19 +81,29 @@ impl<T> Job<T> {
         &self,
         progress: &P,
     ) -> impl Future<Output = Result<()>> + Send + use<T, P> {
-        let sending = self.tracking.as_ref().map(|it| it.set_progress(progress));
+        let sending = (self.record()).map(|tracking| tracking.map(|it| it.set_progress(progress)));
         async move {
-            match sending {
+            match sending? {
                 Some(sending) => sending.await,
                 None => Ok(()),
             }
         }
     }
 
-    /// Sets the result of a [tracked](super::NewJob::track) job, which is stored as JSON when the
-    /// handler succeeds. It may be as large as a job. For a plain job it does nothing.
+    /// Sets the result, which is stored as JSON when the handler succeeds. It may be as large as a
+    /// job. For one that is not [tracked](Self::is_tracked) it fails with
+    /// [`Config`](crate::ErrorKind::Config).
     pub fn set_result<R: Serialize>(&self, result: &R) -> Result<()> {
-        (self.tracking.as_ref()).map_or(Ok(()), |it| it.set_result(result))
+        self.record()?.map_or(Ok(()), |it| it.set_result(result))
+    }
+
+    fn record(&self) -> Result<Option<&SharedTracking>> {
+        if self.is_tracked() || self.is_for_test {
+            return Ok(self.tracking.as_ref());
+        }
+        Err(Error::config(
+            "a plain job has no progress or result; enqueue it with `track`, or ask `is_tracked` first",
+        ))
     }
 
     /// Completes when the job is [cancelled](super::Queue::cancel). For a plain job it never does.
@@ -105,56 +117,5 @@ impl<T> Job<T> {
                 None => std::future::pending().await,
             }
         }
-    }
-}
-
-/// A handler's error that has the job tried again after a pause, without using an attempt.
-///
-/// It also counts as the `source()` of another error. A job with an ordering key keeps the jobs
-/// behind it waiting.
-#[derive(Debug)]
-pub struct TryLater(Duration);
-
-impl TryLater {
-    /// A `pause` of more than a year counts as a year.
-    pub fn new(pause: Duration) -> Self {
-        Self(pause.min(YEAR))
-    }
-
-    pub(super) fn millis(&self) -> u64 {
-        millis(self.0)
-    }
-}
-
-impl fmt::Display for TryLater {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the job is to be tried again in {:?}", self.0)
-    }
-}
-
-impl StdError for TryLater {}
-
-/// A handler's error that makes the job a dead letter at once, whatever attempts are left.
-///
-/// It also counts as the `source()` of another error.
-#[derive(Debug)]
-pub struct GiveUp(BoxError);
-
-impl GiveUp {
-    /// `reason`, an error or text, is kept with the dead letter.
-    pub fn new(reason: impl Into<BoxError>) -> Self {
-        Self(reason.into())
-    }
-}
-
-impl fmt::Display for GiveUp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl StdError for GiveUp {
-    fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.source()
     }
 }

@@ -30,6 +30,9 @@ const METRIC: &str = "redis_layers_list_queue_jobs_total";
 /// Callers of `pop` beyond this many wait for a connection.
 const MAX_CONNECTIONS: usize = 16;
 
+/// How often a handle looks whether it can decode a job that was set aside.
+const REVISIT_INTERVAL: Duration = Duration::from_secs(5);
+
 /// A first-in, first-out queue on a Redis list that gives each job to one caller at most once.
 ///
 /// A job is gone from Redis as soon as it is popped, so a crash loses it. Clones are cheap. It is
@@ -44,6 +47,9 @@ struct List {
     redis: Redis,
     name: Arc<str>,
     key: KeyName,
+    /// The jobs that a caller could not decode.
+    set_aside: KeyName,
+    next_revisit: Mutex<Instant>,
     may_block: Semaphore,
     idle: Mutex<Vec<Dedicated>>,
     /// The size of the job that was popped last.
@@ -61,10 +67,13 @@ impl<T: Serialize + DeserializeOwned + 'static> ListQueue<T> {
 impl<T: 'static> ListQueue<T> {
     /// The list queue called `name`, with jobs stored by `codec`.
     pub fn with_codec(redis: &Redis, name: &str, codec: impl Codec<T>) -> Self {
+        let key = Keyspace::new(redis, "list1", name).key(name);
         let list = List {
             redis: redis.clone(),
             name: name.into(),
-            key: Keyspace::new(redis, "list1", name).key(name),
+            set_aside: key.child("undecodable"),
+            next_revisit: Mutex::new(Instant::now()),
+            key,
             may_block: Semaphore::new(MAX_CONNECTIONS),
             idle: Mutex::default(),
             last_size: AtomicUsize::new(usize::MAX),
@@ -116,7 +125,7 @@ impl<T: 'static> ListQueue<T> {
         })
     }
 
-    /// Takes the oldest job, if there is one. One that cannot be decoded is an error, and is gone.
+    /// Takes the oldest job, if there is one. It is [`pop`](Self::pop) without a wait.
     pub async fn try_pop(&self) -> Result<Option<T>> {
         self.pop(Duration::ZERO).await
     }
@@ -125,6 +134,9 @@ impl<T: 'static> ListQueue<T> {
     ///
     /// It waits through restarts and failovers, and reports an outage only if that lasts to the end
     /// of `wait`. Dropping the future can lose the job that was on its way.
+    ///
+    /// A job that cannot be decoded is an error, once. It is set aside for a caller that can decode
+    /// it, such as a newer instance in a deploy.
     pub async fn pop(&self, wait: Duration) -> Result<Option<T>> {
         let span = OperationSpan::receive("list_queue", "pop", &self.batcher.batch().name);
         span.run_labelled(self.pop_within(wait)).await
@@ -132,43 +144,82 @@ impl<T: 'static> ListQueue<T> {
 
     async fn pop_within(&self, wait: Duration) -> Result<Option<T>> {
         let (list, start) = (self.batcher.batch(), Instant::now());
+        self.limits.check(0)?;
+        if let Some(value) = self.revisit().await {
+            return Ok(Some(value));
+        }
         let mut backoff = Backoff::new();
-        let mut popped = list.pop(self.limits).await;
+        let mut popped = list.pop(&list.key, self.limits).await;
         loop {
             let left = wait.saturating_sub(start.elapsed());
             popped = match popped {
                 Ok(None) if !left.is_zero() => {
+                    if let Some(value) = self.revisit().await {
+                        return Ok(Some(value));
+                    }
                     list.blocking_pop(left.min(MAX_BLOCK), self.limits).await
                 }
                 Err(error) if error.is_outage() && !left.is_zero() => {
                     sleep(left.min(backoff.next_pause())).await;
-                    list.pop(self.limits).await
+                    list.pop(&list.key, self.limits).await
                 }
-                popped => return self.decode(popped?),
+                Ok(Some(encoded)) => return self.decode(encoded).await.map(Some),
+                ended => return ended.map(|_| None),
             };
         }
     }
 
-    /// How many jobs wait.
-    pub async fn depth(&self) -> Result<u64> {
-        let list = self.batcher.batch();
-        list.redis.command("LLEN", &list.key).run().await
+    /// Takes the oldest job that was set aside, if it is time to look and this handle can decode it.
+    async fn revisit(&self) -> Option<T> {
+        let (list, now) = (self.batcher.batch(), Instant::now());
+        {
+            let mut next = list.next_revisit.lock();
+            *next = (*next <= now).then_some(now + REVISIT_INTERVAL)?;
+        }
+        let encoded = list.pop(&list.set_aside, self.limits).await.ok()??;
+        let value = self.decode(encoded).await.ok()?;
+        *list.next_revisit.lock() = now;
+        Some(value)
     }
 
-    fn decode(&self, popped: Option<Vec<u8>>) -> Result<Option<T>> {
-        let Some(encoded) = popped else {
-            return Ok(None);
+    /// How many jobs wait, with those that were set aside.
+    pub async fn depth(&self) -> Result<u64> {
+        let list = self.batcher.batch();
+        let length = |key| list.redis.command("LLEN", key).run::<u64>();
+        let (waiting, set_aside) = tokio::try_join!(length(&list.key), length(&list.set_aside))?;
+        Ok(waiting + set_aside)
+    }
+
+    async fn decode(&self, encoded: Vec<u8>) -> Result<T> {
+        let list = self.batcher.batch();
+        let error = match codec::decode(&*self.codec, &encoded) {
+            Ok(value) => {
+                telemetry::count(METRIC, &list.name, "popped");
+                return Ok(value);
+            }
+            Err(error) => error,
         };
-        telemetry::count(METRIC, &self.batcher.batch().name, "popped");
-        codec::decode(&*self.codec, &encoded).map(Some)
+        // In a task, since the caller's future may be dropped while it has the only copy.
+        let batcher = Arc::clone(&self.batcher);
+        let putting = async move { batcher.batch().put_aside(encoded).await };
+        let _ = list.redis.spawn(putting).await;
+        Err(error)
     }
 }
 
 impl List {
+    async fn put_aside(&self, encoded: Vec<u8>) {
+        let call = self.redis.command("RPUSH", &self.set_aside).arg(encoded);
+        if let Err(error) = call.run::<()>().await {
+            let queue = &*self.name;
+            tracing::warn!(queue, %error, "a job that did not decode may have been lost");
+        }
+    }
+
     /// Any job may be large, so a pop always takes the bulk lane. The last job tells how much of it.
-    async fn pop(&self, limits: Limits) -> Result<Option<Vec<u8>>> {
+    async fn pop(&self, key: &KeyName, limits: Limits) -> Result<Option<Vec<u8>>> {
         let size = self.last_size.load(Relaxed).min(limits.max_job_size);
-        let call = self.redis.command("LPOP", &self.key);
+        let call = self.redis.command("LPOP", key);
         let popped: Option<Vec<u8>> = call.expecting(size.max(LARGE + 1)).run().await?;
         self.last_size
             .store(popped.as_ref().map_or(0, Vec::len), Relaxed);
@@ -178,7 +229,7 @@ impl List {
     async fn blocking_pop(&self, wait: Duration, limits: Limits) -> Result<Option<Vec<u8>>> {
         let start = Instant::now();
         let Ok(_permit) = timeout(wait, self.may_block.acquire()).await else {
-            return self.pop(limits).await;
+            return self.pop(&self.key, limits).await;
         };
         // Redis 6.2 rounds down, and would read less than a millisecond as forever.
         let wait = wait.saturating_sub(start.elapsed());
@@ -207,7 +258,7 @@ impl Batch for List {
     }
 
     async fn run(&self, jobs: &mut [Self::Request]) -> Result<Vec<bool>> {
-        let call = self.redis.script(&PUSH, [&self.key]);
+        let call = self.redis.script(&PUSH, [&self.key, &self.set_aside]);
         call.arg(&*jobs).run_batch_of(jobs.len()).await
     }
 }

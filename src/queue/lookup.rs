@@ -19,6 +19,7 @@ use crate::error::{Error, Result};
 
 static LIST: Script = script!(
     "group_prelude",
+    "known_group",
     "tracked/keys",
     "tracked/records",
     "describing",
@@ -57,9 +58,13 @@ impl<T: 'static> Queue<T> {
         }
         let mut is_cancelled = false;
         for group in groups {
-            let found = self.group(&group).find(id, Action::Cancel).await?;
-            is_cancelled |= found
-                .is_some_and(|job| job.state() != JobState::Running && !job.state().has_ended());
+            let group = self.group(&group);
+            let state = group.find(id, Action::Cancel).await?.map(|job| job.state());
+            if state == Some(JobState::Retrying) {
+                // Or a replay, or a group made later, would run it.
+                group.find(id, Action::Purge).await?;
+            }
+            is_cancelled |= state.is_some_and(|it| it != JobState::Running && !it.has_ended());
         }
         Ok(is_cancelled)
     }
@@ -68,9 +73,6 @@ impl<T: 'static> Queue<T> {
 impl<T: 'static> Group<T> {
     /// The job as this group has it, or `None` if the ID is unknown or no longer kept. A plain job
     /// is not kept once it is done or cancelled.
-    ///
-    /// It fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) if the queue has groups and
-    /// this is not one of them.
     pub async fn status(&self, id: &JobId) -> Result<Option<JobStatus<T>>> {
         let span = self.queue.span("status");
         span.run_labelled(self.find(id, Action::Read)).await

@@ -24,7 +24,8 @@ use crate::error::{Error, Result};
 use crate::telemetry::{Labelled, OperationSpan};
 
 static DEPTH: Script = script!("depth");
-static TRIM: Script = script!("trim");
+static DELETE: Script = script!("delete_queue");
+static TRIM: Script = script!("trimming", "trim");
 
 /// A queue on a Redis stream that gives every job to each of its groups at least once.
 ///
@@ -75,10 +76,11 @@ impl<T: 'static> Queue<T> {
         self
     }
 
-    /// Keeps finished jobs until they are this old, for replay and for groups made later. By
+    /// Keeps finished plain jobs until they are this old, for replay and for groups made later. By
     /// default a job is deleted once every group has finished it.
     ///
-    /// Workers do the deleting, so the shortest retention among them wins.
+    /// The longest retention among the queue's producers and workers counts, until it has not been
+    /// asked for in that long a time. [`trim`](Self::trim) shortens it at once.
     #[must_use]
     pub fn retention(mut self, retention: Duration) -> Self {
         self.retention = retention;
@@ -113,8 +115,12 @@ impl<T: 'static> Queue<T> {
 
     /// This queue, or the error that its options would give.
     pub fn validate(self) -> Result<Self> {
+        self.check().map(|()| self)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
         self.keep.map_or(Ok(()), check_keep)?;
-        self.limits.check(0).map(|()| self)
+        self.limits.check(0)
     }
 
     /// Adds a job that is due at once.
@@ -179,7 +185,11 @@ impl<T: 'static> Queue<T> {
         let encoded = codec::encode(&*self.codec, value)?;
         self.limits.check(encoded.len())?;
         let body = entry::body_of(&encoded);
-        config.addition(self.store(), body, self.limits.max_backlog, keep)
+        let addition = config.addition(self.store(), body, self.limits.max_backlog, keep)?;
+        Ok(Addition {
+            retention_millis: self.retention_millis(),
+            ..addition
+        })
     }
 
     /// The names of the groups that exist.
@@ -197,8 +207,29 @@ impl<T: 'static> Queue<T> {
         self.store().survey(&DEPTH, None).await
     }
 
-    /// Deletes finished jobs past their [retention](Self::retention), up to the oldest that a group
-    /// still needs, and gives their number. Running workers do this by themselves.
+    /// Deletes the queue with all its jobs, groups, dead letters and schedules, in one step, and says
+    /// whether it existed. Stop its producers and workers first, or they create it again.
+    ///
+    /// Deduplication keys stay until they expire.
+    pub async fn delete(&self) -> Result<bool> {
+        let store = self.store();
+        let deleting = async {
+            loop {
+                let names = self.groups().await?;
+                let groups = Vec::from_iter(names.iter().map(|name| store.of_group(name)));
+                let mut keys = Vec::from_iter(store.keys_with_tracked());
+                keys.extend(store.schedule_keys());
+                keys.extend(groups.iter().flat_map(Store::group_keys));
+                if let Some(existed) = store.redis.script(&DELETE, keys).arg(names).run().await? {
+                    return Ok(existed);
+                }
+            }
+        };
+        self.span("delete").run_labelled(deleting).await
+    }
+
+    /// Deletes finished jobs past this handle's [retention](Self::retention), up to the oldest that
+    /// a group still needs, and gives their number. Running workers do this by themselves.
     pub async fn trim(&self) -> Result<u64> {
         let store = self.store();
         let mut total = 0;

@@ -88,7 +88,9 @@ impl Batch for Consumer {
             Verdict::Progress(json) | Verdict::DoneWith(json) => json.len(),
             // The job is read only if it was lost, and a heartbeat must not wait in the bulk lane.
             Verdict::Running(_) => job.size.min(LARGE / 2),
-            Verdict::Failed(reason) | Verdict::Hopeless(reason) => job.size + reason.len(),
+            Verdict::Failed(reason) | Verdict::Hopeless(reason) | Verdict::Undecodable(reason) => {
+                job.size + reason.len()
+            }
             Verdict::Released | Verdict::Postponed(_) => job.size,
         }
     }

@@ -1,6 +1,5 @@
 //! Gives jobs to a worker's service, and turns what comes back into verdicts.
 
-use std::error::Error as StdError;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,22 +9,20 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::{Mutex, MutexGuard, OwnedRwLockReadGuard, OwnedSemaphorePermit};
-use tokio::task::JoinError;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
 use super::consumer::Consumer;
 use super::entry;
-use super::job::{GiveUp, Job, TryLater};
+use super::failure::{failed, reason};
+use super::job::Job;
 use super::slots::Slots;
 use super::verdict::Verdict;
 use crate::client::Batcher;
 use crate::codec::Codec;
 use crate::error::{BoxError, Error, ErrorKind};
 use crate::telemetry::{self, LogThrottle};
-
-const MAX_REASON_SIZE: usize = 1024;
 
 /// A job that cannot start by then goes back, for other workers to take.
 const MAX_WAIT_TO_START: Duration = Duration::from_millis(100);
@@ -36,6 +33,8 @@ pub(super) struct Slot {
     /// Freed when the service has taken the job.
     pub(super) starting: Option<Arc<OwnedRwLockReadGuard<()>>>,
     pub(super) taken_at: Instant,
+    /// After this, the job may have been cancelled or have gone to another worker.
+    pub(super) trusted_until: Instant,
 }
 
 /// What the jobs of one running worker share.
@@ -90,12 +89,11 @@ where
         };
         let value = match entry::decode(&*self.codec, &job.value) {
             Ok(value) => value,
-            // A newer worker may take the retry.
             Err(error)
                 if error.kind() == ErrorKind::UnknownFormat
                     || self.consumer().config.retries_undecodable =>
             {
-                return Verdict::Failed(reason(error.to_string()));
+                return Verdict::Undecodable(reason(error.to_string()));
             }
             Err(error) => return Verdict::Hopeless(reason(error.to_string())),
         };
@@ -109,16 +107,16 @@ where
         let tracking = job.tracking.clone();
         let job = Job {
             tracking: job.tracking,
+            is_for_test: false,
             id: job.id,
             attempt: job.attempt,
             max_attempts: job.max_attempts,
             value,
         };
-        let Some(response) = self.start(job, deadline).await else {
+        let Some((response, start)) = self.start(job, deadline, slot.trusted_until).await else {
             return Verdict::Released;
         };
         slot.starting = None;
-        let start = Instant::now();
         let mut response = pin!(response);
         let result = response.as_mut().await;
         // Before `response` gives back its share of a limit, or the service would seem to take more.
@@ -133,14 +131,21 @@ where
         }
     }
 
-    async fn start(&self, job: Job<T>, deadline: Option<Instant>) -> Option<S::Future> {
+    async fn start(
+        &self,
+        job: Job<T>,
+        deadline: Option<Instant>,
+        trusted_until: Instant,
+    ) -> Option<(S::Future, Instant)> {
         let mut service = self.ready_service(deadline).await?;
+        // The process can stall at any point, so this is the last thing before the handler.
+        let start = Some(Instant::now()).filter(|now| *now < trusted_until)?;
         let response = service.call(job);
         // A limit that this job fills must be seen now, since a quick job soon frees it again.
         if !self.consumer().config.is_always_ready && self.slots.running.available_permits() > 0 {
             let _ = self.poll_ready(&mut service, &mut Context::from_waker(Waker::noop()));
         }
-        Some(response)
+        Some((response, start))
     }
 
     /// `None` if the service has failed or is not ready by `deadline`, or if the worker stops.
@@ -195,32 +200,4 @@ where
             }
         }
     }
-}
-
-fn failed(error: &(dyn StdError + 'static)) -> Verdict {
-    for cause in std::iter::successors(Some(error), |&error| error.source()) {
-        if cause.is::<GiveUp>() {
-            return Verdict::Hopeless(reason(error.to_string()));
-        } else if let Some(later) = cause.downcast_ref::<TryLater>() {
-            return Verdict::Postponed(later.millis());
-        }
-    }
-    Verdict::Failed(reason(error.to_string()))
-}
-
-pub(super) fn panicked(error: JoinError) -> Verdict {
-    // Without a panic, the runtime is shutting down.
-    let Ok(panic) = error.try_into_panic() else {
-        return Verdict::Released;
-    };
-    let message = panic.downcast_ref::<String>().map(String::as_str);
-    let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
-    let message = message.unwrap_or("no message");
-    Verdict::Failed(reason(format!("the handler panicked: {message}")))
-}
-
-fn reason(mut text: String) -> String {
-    let end = (0..=MAX_REASON_SIZE).rfind(|&end| text.is_char_boundary(end));
-    text.truncate(end.unwrap_or(0));
-    text
 }

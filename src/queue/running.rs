@@ -13,9 +13,10 @@ use tower_service::Service;
 
 use super::consumer::JOBS_METRIC;
 use super::entry::{Entry, Pending};
+use super::failure::panicked;
 use super::job::Job;
 use super::job_id::JobId;
-use super::runner::{Runner, Slot, panicked};
+use super::runner::{Runner, Slot};
 use super::trace::{end_job_span, job_span};
 use super::tracking::Tracking;
 use super::verdict::{Outcome, Verdict};
@@ -109,6 +110,7 @@ where
         let job = Job {
             tracking: (pending.is_tracked())
                 .then(|| Tracking::new(&self.reports, &pending, &headers)),
+            is_for_test: false,
             id: id.clone(),
             attempt: earlier_attempts.saturating_add(1),
             max_attempts: consumer.config.max_attempts,
@@ -169,11 +171,23 @@ where
 
         telemetry::count(JOBS_METRIC, &consumer.store.name, outcome.label());
         match (outcome, verdict) {
-            (Outcome::Dead, Some(Verdict::Failed(reason) | Verdict::Hopeless(reason))) => {
+            (
+                Outcome::Dead,
+                Some(
+                    Verdict::Failed(reason)
+                    | Verdict::Hopeless(reason)
+                    | Verdict::Undecodable(reason),
+                ),
+            ) => {
                 tracing::warn!(queue, group, %id, reason, "a job became a dead letter");
             }
             (Outcome::Retried, Some(Verdict::Failed(reason))) => {
                 tracing::debug!(queue, group, %id, reason, "a job failed and will be retried");
+            }
+            (Outcome::Postponed | Outcome::Retried, Some(Verdict::Undecodable(reason)))
+                if self.log.is_due() =>
+            {
+                tracing::warn!(queue, group, %id, reason, "a job waits for a worker that can decode it");
             }
             (Outcome::Lost, _) if self.log.is_due() => {
                 tracing::warn!(queue, group, %id, "a worker lost a job, which may run again");

@@ -10,7 +10,7 @@ use super::addition::TrackedFields;
 use super::entry;
 use super::job_id::time_at;
 use super::limits::YEAR;
-use super::timing::Timing;
+use super::timing::{Timing, check_meaning};
 use crate::client::{digest, millis};
 use crate::codec::Codec;
 use crate::error::{Error, ErrorKind, Result};
@@ -88,8 +88,15 @@ impl Schedule {
 
     /// This schedule, or the error that declaring it would give.
     pub fn validate(self) -> Result<Self> {
-        let now = jiff::Timestamp::now().as_millisecond();
-        first_tick(&self.timing()?, now).map(|_| self)
+        self.timing_to_declare().map(|_| self)
+    }
+
+    /// A schedule that is stored already goes on ticking without these checks.
+    pub(super) fn timing_to_declare(&self) -> Result<Timing> {
+        let timing = self.timing()?;
+        self.0.cron.as_deref().map_or(Ok(()), check_meaning)?;
+        first_tick(&timing, jiff::Timestamp::now().as_millisecond())?;
+        Ok(timing)
     }
 
     pub(super) fn missed(&self) -> MissedTicks {
@@ -195,6 +202,7 @@ impl Definition {
 pub struct ScheduleStatus<T> {
     pub(super) name: String,
     pub(super) next_tick: i64,
+    pub(super) error: Option<String>,
     pub(super) definition: Definition,
     pub(super) codec: Arc<dyn Codec<T>>,
 }
@@ -213,6 +221,12 @@ impl<T: 'static> ScheduleStatus<T> {
     /// The first tick that has not been enqueued. It falls behind while no worker runs.
     pub fn next_tick(&self) -> SystemTime {
         time_at(self.next_tick.try_into().unwrap_or(0))
+    }
+
+    /// Why a worker could not enqueue the [next tick](Self::next_tick), such as a time zone that its
+    /// system lacks.
+    pub fn last_error(&self) -> Option<&str> {
+        self.error.as_deref()
     }
 
     /// Decodes what each tick enqueues.

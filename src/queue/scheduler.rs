@@ -21,10 +21,12 @@ use crate::error::Result;
 use crate::telemetry::{self, LogThrottle};
 
 static READ: Script = script!("schedules/keys", "schedules/read");
+static FAIL: Script = script!("schedules/keys", "schedules/fail");
 static TICK: Script = script!(
     "tracked/keys",
     "tracked/records",
     "tracked/flow",
+    "tracked/groups",
     "tracked/adding",
     "schedules/keys",
     "schedules/tick"
@@ -40,8 +42,8 @@ const MAX_DUE: usize = 100;
 
 pub(super) struct Page {
     now: i64,
-    /// The name, the next tick and the stored definition.
-    pub(super) rows: Vec<(String, i64, Vec<u8>)>,
+    /// The name, the next tick, the stored definition, and why that tick has failed.
+    pub(super) rows: Vec<(String, i64, Vec<u8>, Option<String>)>,
     /// The next tick of the first schedule that was asked for and is not among them.
     pub(super) left_out: Option<i64>,
 }
@@ -91,12 +93,13 @@ impl Scheduler {
     }
 
     pub(super) async fn run(&self) -> Infallible {
-        let (mut pause, mut backoff) = (POLL_INTERVAL, Backoff::new());
+        let (mut pause, mut backoff, mut passed) = (POLL_INTERVAL, Backoff::new(), 0);
         loop {
             if !pause.is_zero() {
                 let _ = timeout(pause, self.changed.notified()).await;
+                passed = 0;
             }
-            pause = match self.enqueue_due().await {
+            pause = match self.enqueue_due(&mut passed).await {
                 Ok(pause) => {
                     backoff = Backoff::new();
                     pause.min(POLL_INTERVAL)
@@ -110,24 +113,41 @@ impl Scheduler {
         }
     }
 
-    /// Gives the time until there is more to do.
-    async fn enqueue_due(&self) -> Result<Duration> {
+    /// Gives the time until there is more to do. Schedules that this worker cannot read stay due,
+    /// ahead of all others, so it begins after the first `passed`, and counts those that it finds.
+    async fn enqueue_due(&self, passed: &mut usize) -> Result<Duration> {
         let store = &self.store;
-        let page = read_schedules(store, self.limits, 0..MAX_DUE, true).await?;
+        let page = read_schedules(store, self.limits, *passed..*passed + MAX_DUE, true).await?;
         let until = |tick: i64| Duration::from_millis(tick.saturating_sub(page.now).max(1) as u64);
         let pause = page.left_out.map_or(POLL_INTERVAL, until);
         if page.rows.is_empty() {
-            return Ok(pause);
+            // Behind a schedule that is stuck, the worker's tending shows no change.
+            return Ok(if *passed > 0 {
+                pause.min(PAUSE_WHEN_STUCK)
+            } else {
+                pause
+            });
         }
         let keys = store.keys_with_tracked().chain(store.schedule_keys());
         let mut call = store.redis.script(&TICK, keys);
-        for (name, due, stored) in &page.rows {
+        let (mut failures, mut has_ticks) = (Vec::new(), false);
+        for (name, due, stored, known_failure) in &page.rows {
             let read = Definition::decode(stored).and_then(|it| Ok((it.0.schedule.timing()?, it)));
-            let Ok((timing, (mut definition, digest))) = read.inspect_err(|it| self.warn(name, it))
-            else {
+            let (timing, (mut definition, digest)) = match read {
+                Ok(read) => read,
                 // Another worker may know its format or its time zone.
-                continue;
+                Err(error) => {
+                    self.warn(name, &error);
+                    failures.extend(
+                        known_failure
+                            .is_none()
+                            .then(|| (name, due, error.to_string())),
+                    );
+                    *passed += usize::from(!has_ticks);
+                    continue;
+                }
             };
+            has_ticks = true;
             let (tick, next) = plan(&timing, definition.schedule.missed(), *due, page.now);
             let mut headers = form_urlencoded::Serializer::new(definition.job.headers);
             headers.append_pair("schedule", name);
@@ -139,6 +159,13 @@ impl Scheduler {
             call = call
                 .arg((definition.body, self.limits.max_backlog))
                 .arg(definition.job.arguments());
+        }
+        if !failures.is_empty() {
+            let keys = store.queue_keys().chain(store.schedule_keys());
+            (store.redis.script(&FAIL, keys).arg(failures).run::<()>()).await?;
+        }
+        if !has_ticks {
+            return Ok(Duration::ZERO);
         }
         let outcomes: Vec<String> = call.run().await.map_err(|error| store.explain(error))?;
         for label in ["added", "duplicate", "full"] {

@@ -39,7 +39,8 @@ impl<T: 'static> Queue<T> {
         let (name, store) = (name.to_owned(), self.store().clone());
         self.span("schedule").run(async move {
             check_name("schedule", &name)?;
-            let (addition, timing) = (addition?, schedule.timing()?);
+            config.reserve_headers(["schedule", "tick"])?;
+            let (addition, timing) = (addition?, schedule.timing_to_declare()?);
             let is_repeatable = addition.due.is_empty() && addition.deduplication.is_none();
             let job = *addition.tracked.filter(|_| is_repeatable).ok_or_else(|| {
                 Error::config("a scheduled job takes no delay, debounce or deduplication key")
@@ -51,7 +52,6 @@ impl<T: 'static> Queue<T> {
                 body,
             }
             .encode()?;
-            first_tick(&timing, jiff::Timestamp::now().as_millisecond())?;
             // The first call learns the time by Redis's clock, if a first tick is needed.
             let mut tick = 0;
             loop {
@@ -100,10 +100,11 @@ impl<T: 'static> Queue<T> {
             let ranks = offset + schedules.len()..offset + limit;
             let page = read_schedules(self.store(), self.limits, ranks, false).await?;
             let is_last = page.rows.is_empty() || page.left_out.is_none();
-            for (name, next_tick, stored) in page.rows {
+            for (name, next_tick, stored, error) in page.rows {
                 schedules.push(ScheduleStatus {
                     name,
                     next_tick,
+                    error,
                     definition: Definition::decode(&stored)?.0,
                     codec: Arc::clone(&self.codec),
                 });

@@ -44,8 +44,6 @@ impl GroupStats {
     }
 
     /// Jobs that are due and that no worker has taken yet.
-    ///
-    /// It can be too high until the group has passed plain jobs that were deleted or cancelled.
     pub fn waiting(&self) -> u64 {
         self.waiting
     }
@@ -76,7 +74,11 @@ impl GroupStats {
         self.waiting + self.running + self.retrying + self.delayed
     }
 
-    /// How long the job that starts next has waited, or zero if none does.
+    /// How long the oldest job that is due has waited, also behind its ordering key or behind higher
+    /// priorities, or zero if none waits.
+    ///
+    /// Of tracked jobs it reads the next few of each priority, and the lines of 256 keys that run
+    /// or retry. With more keys than that, it can be too low.
     pub fn lag(&self) -> Duration {
         self.lag
     }

@@ -170,7 +170,14 @@ impl<T: 'static> JobStatus<T> {
 
 fn from_json<V: DeserializeOwned>(failure: &str, json: &str) -> Result<Option<V>> {
     let value = (!json.is_empty()).then(|| serde_json::from_str(json));
-    (value.transpose()).map_err(|cause| Error::caused_by(ErrorKind::Codec, failure, cause))
+    // serde's own text can quote the value.
+    value.transpose().map_err(|cause| {
+        let (name, column) = (std::any::type_name::<V>(), cause.column());
+        Error::new(
+            ErrorKind::Codec,
+            format!("{failure} as `{name}`, at column {column}"),
+        )
+    })
 }
 
 impl<T> fmt::Debug for JobStatus<T> {

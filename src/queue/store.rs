@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use redis::{FromRedisValue, Value};
+use tracing::Instrument;
 
 use super::events::Events;
 use crate::client::{Coalescer, KeyName, Keyspace, Redis, Script, refusal_code};
@@ -41,9 +42,11 @@ struct QueueKeys {
     wakeups: KeyName,
     tracked_wakeups: KeyName,
     events: KeyName,
+    cancelled: KeyName,
+    retention: KeyName,
     /// Those of `tracked/keys.lua`.
     tracked: Vec<KeyName>,
-    schedules: [KeyName; 2],
+    schedules: [KeyName; 3],
 }
 
 /// A sorted set, and the hash with the records of its members.
@@ -62,14 +65,18 @@ impl Store {
         let mut tracked = vec![state.clone()];
         tracked.extend(parts.map(|part| state.child(part)));
         tracked.extend(job_set(state.child("ended")));
+        let [schedules, definitions] = job_set(stream.child("schedules"));
+        let schedule_errors = schedules.child("errors");
         let keys = QueueKeys {
             delayed: job_set(stream.child("delayed")),
             counts: [stream.child("retrying"), state.child("backlog")],
             tracked_wakeups: wakeups.child("tracked"),
             wakeups,
             events: stream.child("events"),
+            cancelled: stream.child("cancelled"),
+            retention: stream.child("retention"),
             tracked,
-            schedules: job_set(stream.child("schedules")),
+            schedules: [schedules, definitions, schedule_errors],
             stream,
         };
         Self {
@@ -120,11 +127,16 @@ impl Store {
         ([&keys.stream].into_iter().chain(&keys.delayed))
             .chain(&keys.counts)
             .chain(rest)
+            .chain([&keys.cancelled, &keys.retention])
     }
 
     /// Those, and in a group's store those of the group's prelude.
     pub(super) fn keys(&self) -> impl Iterator<Item = &KeyName> + Clone + Send {
-        self.queue_keys().chain(&*self.group)
+        self.queue_keys().chain(self.group_keys())
+    }
+
+    pub(super) fn group_keys(&self) -> &[KeyName] {
+        &self.group
     }
 
     pub(super) fn tracked_keys(&self) -> &[KeyName] {
@@ -151,8 +163,21 @@ impl Store {
             call.arg(group).run().await
         });
         let subject = self.group.first().unwrap_or(self.stream());
-        let figures = self.surveys.run(subject, read).await?;
+        let figures = self.surveys.run(subject, read).await;
+        let figures = figures.map_err(|error| self.explain(error))?;
         R::from_redis_value(figures).map_err(|_| Error::unexpected_reply())
+    }
+
+    /// Runs work of several steps to its end, even if the caller's future is dropped.
+    pub(super) async fn run_to_end<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let ended = self.redis.spawn(work.in_current_span()).await;
+        ended.map_err(|_| {
+            Error::new(ErrorKind::Unavailable, "the handle's runtime has shut down")
+                .with_may_have_run(true)
+        })?
     }
 
     /// Puts the refusals of the queue's own scripts into words.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use futures_util::FutureExt;
-use tokio::sync::RwLock;
+use tokio::sync::{Notify, RwLock};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tower_service::Service;
@@ -18,10 +18,12 @@ use super::job::Job;
 use super::runner::{Runner, Slot};
 use super::scheduler::Scheduler;
 use crate::error::{BoxError, Result};
+use crate::lease::trusted_until;
 
 pub(super) async fn take_jobs<T, S>(
     runner: &Arc<Runner<T, S>>,
     scheduler: &Scheduler,
+    upkeep_is_due: &Notify,
     reads: &mut JoinSet<()>,
 ) -> Result<()>
 where
@@ -30,7 +32,7 @@ where
 {
     let (slots, is_always_ready) = (&runner.slots, runner.consumer().config.is_always_ready);
     let starting = Arc::new(RwLock::new(()));
-    let mut intake = Intake::new(runner.consumer(), slots, scheduler);
+    let mut intake = Intake::new(runner.consumer(), slots, scheduler, upkeep_is_due);
     let mut capacity = Capacity::default();
     loop {
         while reads.try_join_next().is_some() {}
@@ -72,12 +74,14 @@ where
         capacity.took(delivery.entries.len());
         let (guard, taken_at) = (Arc::clone(&starting).try_read_owned(), Instant::now());
         let guard = guard.ok().filter(|_| !is_always_ready).map(Arc::new);
+        let trusted_until = trusted_until(delivery.leased_at, runner.consumer().config.lease);
         let starter = Arc::clone(runner);
         let begin = move |entry| {
             let slot = Slot {
                 _held: held.split(1),
                 starting: guard.clone(),
                 taken_at,
+                trusted_until,
             };
             starter.begin(entry, slot)
         };

@@ -16,6 +16,8 @@ pub(super) enum Verdict {
     DoneWith(String),
     Failed(String),
     Hopeless(String),
+    /// A newer worker may be able to decode it.
+    Undecodable(String),
     /// Handed back, without using an attempt.
     Released,
     /// To be tried again after this many ms, without using an attempt.
@@ -32,6 +34,7 @@ impl Verdict {
             Self::DoneWith(result) => ("done", result.into()),
             Self::Failed(reason) => ("failed", reason.into()),
             Self::Hopeless(reason) => ("hopeless", reason.into()),
+            Self::Undecodable(reason) => ("undecodable", reason.into()),
             Self::Released => ("released", "".into()),
             Self::Postponed(millis) => ("postponed", millis.to_string().into()),
         }

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::future::pending;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tower_service::Service;
@@ -14,9 +14,11 @@ use tower_service::Service;
 use super::config::Config;
 use super::consumer::Consumer;
 use super::group::Group;
+use super::handler::Handler;
 use super::job::Job;
 use super::limits::check_name;
 use super::reliable::Queue;
+use super::roster::RosterEntry;
 use super::runner::Runner;
 use super::scheduler::Scheduler;
 use super::taking::take_jobs;
@@ -34,13 +36,19 @@ use crate::rate_limit::RateLimiter;
 pub struct Worker<T> {
     group: Group<T>,
     config: Config,
+    roster_entry: Arc<RosterEntry>,
 }
 
 impl<T: 'static> Queue<T> {
     /// A worker for the group called `group`. Workers of one group share its jobs.
+    ///
+    /// Before it takes a job, a worker creates the groups of all the queue's workers that were made
+    /// on the same `Redis` handle. So groups that start together all get the jobs that wait.
     pub fn worker(&self, group: &str) -> Worker<T> {
+        let group = self.group(group);
         Worker {
-            group: self.group(group),
+            roster_entry: Arc::new(RosterEntry::new(&group.store, &group.name)),
+            group,
             config: Config {
                 trace_context: self.trace_context.clone(),
                 ..Config::default()
@@ -49,7 +57,7 @@ impl<T: 'static> Queue<T> {
     }
 }
 
-impl<T> Worker<T> {
+impl<T: 'static> Worker<T> {
     /// A label for `XINFO CONSUMERS`, such as the host's name. It need not be unique.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.config.name = name.into();
@@ -86,8 +94,10 @@ impl<T> Worker<T> {
         self
     }
 
-    /// With `true`, a job that this worker cannot decode counts as a failed attempt and is retried,
-    /// so that a newer worker can take it during a deploy. By default it is a dead letter at once.
+    /// By default, a job that this worker cannot decode is left for a newer worker, as a deploy
+    /// needs. It uses no attempt until it is ten times as old as the longest
+    /// [`backoff`](Self::backoff), and then fails like any other. With `false` it is a dead letter
+    /// at once.
     pub fn retry_undecodable(mut self, retries: bool) -> Self {
         self.config.retries_undecodable = retries;
         self
@@ -120,27 +130,24 @@ impl<T> Worker<T> {
     /// This worker, or the error that its options would give.
     pub fn validate(self) -> Result<Self> {
         check_name("group", &self.group.name)?;
+        self.group.queue.check()?;
         self.config.check().map(|()| self)
     }
 }
 
 impl<T: Send + 'static> Worker<T> {
-    /// As [`run`](Self::run), with a closure for the handler.
-    pub async fn run_fn<H, F>(mut self, handler: H, shutdown: impl Future) -> Result<()>
+    /// As [`run`](Self::run), for a closure that names no types. Its error is a [`BoxError`], into
+    /// which `?` turns any other.
+    pub async fn run_fn<H, F>(self, handler: H, shutdown: impl Future) -> Result<()>
     where
         H: FnMut(Job<T>) -> F + Send + 'static,
         F: Future<Output = Result<(), BoxError>> + Send,
     {
-        self.config.is_always_ready = true;
-        // The quota is then read only after the jobs before have taken their units.
-        #[cfg(feature = "rate-limit")]
-        if self.config.rate_limit.is_some() {
-            self.config.is_always_ready = false;
-        }
-        self.run(Handler(handler), shutdown).await
+        self.run(handler, shutdown).await
     }
 
-    /// Gives jobs to `service` until `shutdown` completes, then lets the running ones finish.
+    /// Gives jobs to `handler` until `shutdown` completes, then lets the running ones finish. The
+    /// handler is a tower service, or an async function such as one that returns `anyhow::Result`.
     ///
     /// Jobs are taken from Redis as the service is ready for them, up to the
     /// [`concurrency`](Self::concurrency), and further ahead in a backlog of very quick jobs. One
@@ -151,13 +158,37 @@ impl<T: Send + 'static> Worker<T> {
     /// It carries on through outages of Redis. It fails on a wrong option, credential or
     /// permission, and when the service's `poll_ready` fails. Dropping the future stops the jobs
     /// as a crash would.
-    pub async fn run<S>(self, service: S, shutdown: impl Future) -> Result<()>
+    pub async fn run<S, H>(mut self, handler: H, shutdown: impl Future) -> Result<()>
     where
-        S: Service<Job<T>> + Send + 'static,
-        S::Error: Into<BoxError>,
-        S::Future: Send,
+        H: Handler<T, S>,
+        S: Service<Job<T>, Error: Into<BoxError>, Future: Send> + Send + 'static,
     {
-        let Self { group, config } = self.validate()?;
+        self.config.is_always_ready = H::IS_ALWAYS_READY;
+        // The quota is then read only after the jobs before have taken their units.
+        #[cfg(feature = "rate-limit")]
+        if self.config.rate_limit.is_some() {
+            self.config.is_always_ready = false;
+        }
+        let (queue, group) = (
+            Arc::clone(&self.group.store.name),
+            Arc::clone(&self.group.name),
+        );
+        let ended = self.serve(handler.into_service(), shutdown).await;
+        // A worker is often spawned, and nobody then sees its result.
+        ended.inspect_err(|error| {
+            tracing::error!(queue = &*queue, group = &*group, %error, "a worker has stopped");
+        })
+    }
+
+    async fn serve<S>(self, service: S, shutdown: impl Future) -> Result<()>
+    where
+        S: Service<Job<T>, Error: Into<BoxError>, Future: Send> + Send + 'static,
+    {
+        let Self {
+            group,
+            config,
+            roster_entry,
+        } = self.validate()?;
         let Group { queue, name, store } = group;
         let shutdown_timeout = config.shutdown_timeout;
         let (retention, max_job_size) = (queue.retention_millis(), queue.limits.max_job_size);
@@ -173,13 +204,16 @@ impl<T: Send + 'static> Worker<T> {
             pending().await
         };
         let work = async {
-            let mut reads = JoinSet::new();
+            let creating = roster_entry.create_groups().boxed();
+            runner.stopping.run_until_cancelled(creating).await;
+            let (mut reads, upkeep_is_due) = (JoinSet::new(), Notify::new());
             // Boxed, or the compiler could not prove a block that awaits this worker `Send`.
-            let taking = take_jobs(&runner, &scheduler, &mut reads).boxed();
+            let taking = take_jobs(&runner, &scheduler, &upkeep_is_due, &mut reads).boxed();
             let result = tokio::select! {
                 biased;
                 result = taking => result,
                 never = scheduler.run().boxed() => match never {},
+                never = runner.consumer().store.keep_up(&upkeep_is_due).boxed() => match never {},
             };
             runner.stopping.cancel();
             while reads.join_next().await.is_some() {}
@@ -195,31 +229,12 @@ impl<T: Send + 'static> Worker<T> {
     }
 }
 
-struct Handler<H>(H);
-
-impl<T, H, F> Service<Job<T>> for Handler<H>
-where
-    H: FnMut(Job<T>) -> F,
-    F: Future<Output = Result<(), BoxError>>,
-{
-    type Response = ();
-    type Error = BoxError;
-    type Future = F;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, job: Job<T>) -> F {
-        (self.0)(job)
-    }
-}
-
 impl<T> Clone for Worker<T> {
     fn clone(&self) -> Self {
         Self {
             group: self.group.clone(),
             config: self.config.clone(),
+            roster_entry: Arc::clone(&self.roster_entry),
         }
     }
 }
@@ -229,6 +244,6 @@ impl<T> fmt::Debug for Worker<T> {
         f.debug_struct("Worker")
             .field("group", &self.group)
             .field("config", &self.config)
-            .finish()
+            .finish_non_exhaustive()
     }
 }

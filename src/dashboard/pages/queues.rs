@@ -7,7 +7,7 @@ use crate::codec::Raw;
 use crate::dashboard::action::Action;
 use crate::dashboard::page::{Block, Cell, Chart, Facts, Page, Tone};
 use crate::dashboard::route::Route;
-use crate::dashboard::wording::payload_excerpt;
+use crate::dashboard::wording::{excerpt, payload_excerpt};
 use crate::error::Result;
 use crate::inspect::{Name, Pattern};
 use crate::queue::inspect::Activity;
@@ -122,6 +122,10 @@ fn row_of_schedule(queue: &str, schedule: &ScheduleStatus<Vec<u8>>) -> Facts {
         ("When", Cell::Code(schedule.schedule().to_string())),
         ("Next tick", Cell::Time(schedule.next_tick())),
         ("Payload", Cell::Code(payload_excerpt(schedule.bytes()))),
+        (
+            "Error",
+            Cell::maybe(schedule.last_error().map(excerpt), Cell::Text),
+        ),
         ("Actions", Cell::Actions(vec![run])),
     ]
 }

@@ -1,7 +1,18 @@
--- Deletes a group, and a bounded number of its tracked jobs.
--- Reply: 1 if the group existed; 1 if it has more tracked jobs, for another call
+-- Deletes a group. Its tracked jobs are left to the upkeep.
+-- Reply: 1 if the group existed, 0 if not, or nil if the call must be repeated after the upkeep;
+--        and 1 if there is upkeep to do
 
+local retention = tonumber((next_arguments(1)))
+-- A new group may have yet to copy this one's jobs.
+if first_newcomer() then
+  return { false, 1 }
+end
 local existed = group_in(stream) ~= nil
+-- The last group leaves only unfinished and retained jobs to the next.
+if existed and #groups_of(stream) == 1 and select(2, trim(longest_retention(retention))) then
+  return { false, 0 }
+end
+
 local number = existed and number_of(group_name) or redis.call('HGET', tracked.groups, group_name)
 redis.call('HDEL', retrying, group_name)
 redis.call('HDEL', tracked.state, 'paused:' .. group_name)
@@ -15,28 +26,13 @@ for _, key in ipairs({ stream, wakeups, tracked_wakeups }) do
 end
 redis.call('UNLINK', retry_stream, backoff.order, backoff.records, dead.order, dead.records, dead_tracked, reading_ahead)
 
-local has_more = false
-if number and #groups_of(stream) == 0 and redis.call('HLEN', tracked.groups) == 1 then
+if number and existed and #groups_of(stream) == 0 then
   -- As with plain jobs, a queue without groups keeps its jobs for the next one.
   rename_group(group_name, FIRST_GROUP)
 elseif number then
-  local left = members(tracked.index, number .. ' ', '\255', MAX_MOVES)
-  for _, member in ipairs(left) do
-    local job = has_budget() and job_of(member)
-    if job then
-      job.keep = '0'
-      conclude(job, 'cancelled')
-    end
-  end
-  has_more = #left > 0
-  for _, state in ipairs({ 'done', 'cancelled' }) do
-    has_more = not forget_ended(number, state, NEVER, MAX_MOVES) or has_more
-  end
-  commit()
-  if not has_more then
-    redis.call('HDEL', tracked.groups, group_name)
-    redis.call('HDEL', tracked.state, 'ended:' .. number)
-    redis.call('HDEL', tracked_backlog, group_name)
-  end
+  rename_group(group_name, name_of_deleted(number))
+  upkeep[number] = DELETING
+  save_upkeep()
 end
-return { existed and 1 or 0, has_more and 1 or 0 }
+remove_if_unused()
+return { existed and 1 or 0, next(upkeep) and 1 or 0 }

@@ -1,11 +1,6 @@
 -- Describes a job of either kind as a row: its ID, state, attempts, details, body, rank, ordering
 -- key, headers, and when it is due or 0.
 
--- A queue without groups keeps its jobs for the first, so any name can ask about them.
-local group = group_in(stream)
-if not group and #groups_of(stream) > 0 then
-  return redis.error_reply('UNKNOWNGROUP there is no such group')
-end
 group = group or { delivered = position('0-0'), pending = 0 }
 local number = number_seen_by(group_name)
 

@@ -4,13 +4,14 @@
 
 -- Finding the tail can copy a large job, so it waits until it is needed. Until then the backlog is
 -- the most that it can be.
-local groups, tail = groups_of(stream), nil
-local backlog = depth({ serial = math.huge, length = redis.call('XLEN', stream) }, groups)
+local length = redis.call('XLEN', stream)
+local groups, tail = groups_of(stream, length > 0), nil
+local backlog = depth({ serial = math.huge, length = length }, groups)
 local is_backlog_exact = #groups == 0
 
 local function has_room(bound)
   if backlog >= bound and not is_backlog_exact then
-    tail = tail or read_tail(groups)
+    tail = tail or read_tail(groups, length)
     backlog, is_backlog_exact = depth(tail, groups), true
   end
   return backlog < bound
@@ -24,7 +25,7 @@ local soonest = math.huge
 local function add(body, when, index)
   local due = due_time(when)
   if due <= now then
-    tail = tail or read_tail(groups)
+    tail = tail or read_tail(groups, length)
     return append(tail, 'job', body)
   end
   -- The microsecond and the place in the batch make it unique, unless the clock was set back.
@@ -56,6 +57,10 @@ for job = 1, #ARGV / 4 do
       redis.call('SET', key, replies[job], 'PX', ttl)
     end
   end
+end
+-- One more argument follows the jobs if the queue has a retention.
+if arguments_taken < #ARGV then
+  ask_for_retention(tonumber((next_arguments(1))))
 end
 -- Workers know when the first of the older jobs is due.
 if soonest < math.huge and tonumber(redis.call('ZRANGE', delayed.order, '0', '0', 'WITHSCORES')[2]) == soonest then

@@ -9,4 +9,4 @@ for _, key in ipairs({ stream, retry_stream }) do
     end
   end
 end
-return (trim(retention))
+return (trim(longest_retention(retention)))

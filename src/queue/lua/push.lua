@@ -1,8 +1,8 @@
 -- Adds jobs to a list queue.
 -- Reply: for each job, 1 if it was added or 0 if the list is full
 
-local list = KEYS[1]
-local length = redis.call('LLEN', list)
+local list, set_aside = KEYS[1], KEYS[2]
+local length = redis.call('LLEN', list) + redis.call('LLEN', set_aside)
 local admitted, replies = {}, {}
 for i = 1, #ARGV, 2 do
   local job, max_backlog = ARGV[i], tonumber(ARGV[i + 1])

@@ -34,6 +34,8 @@ local wakeups, tracked_wakeups = next_keys(2)
 -- The channel for the ends of jobs. As a key it never exists, which keeps a script from starting
 -- in a slot that is being moved, where it would fail halfway on a key that it had emptied.
 local events = next_keys(1)
+-- The entries that cancelling took out of the stream, by serial; and the longest retention in use.
+local cancelled, retention_key = next_keys(2)
 
 local now_micros, now = read_clock()
 
@@ -63,9 +65,9 @@ local function is_before(a, b)
   return a.millis < b.millis or (a.millis == b.millis and a.serial < b.serial)
 end
 
-local function groups_of(key)
+local function groups_of(key, exists)
   local groups = {}
-  if redis.call('EXISTS', key) == 1 then
+  if exists or redis.call('EXISTS', key) == 1 then
     for i, row in ipairs(redis.call('XINFO', 'GROUPS', key)) do
       groups[i] = by_name(row)
       groups[i].delivered = position(groups[i]['last-delivered-id'])
@@ -84,8 +86,9 @@ end
 
 -- The position of the newest entry, with the stream's length. This copies a job only if no
 -- group has reached the newest.
-local function read_tail(groups)
-  local length, tail = redis.call('XLEN', stream), position('0-0')
+local function read_tail(groups, length)
+  length = length or redis.call('XLEN', stream)
+  local tail = position('0-0')
   for _, group in ipairs(groups) do
     if is_before(tail, group.delivered) then
       tail = position(group['last-delivered-id'])
@@ -97,7 +100,12 @@ local function read_tail(groups)
   elseif newer[1] then
     tail = position(newer[1][1])
   end
-  tail.length = length
+  -- The serial of a cancelled entry must not be given out again.
+  local last_gap = length > 0 and redis.call('ZRANGE', cancelled, '-1', '-1')[1]
+  if last_gap and is_before(tail, position(last_gap)) then
+    tail = position(last_gap)
+  end
+  tail.length, tail.has_gaps = length, last_gap
   return tail
 end
 
@@ -114,7 +122,8 @@ local function append(tail, ...)
 end
 
 local function lag_of(group, tail)
-  return math.max(0, math.min(tail.serial - group.delivered.serial, tail.length - group.pending))
+  local gaps = tail.has_gaps and redis.call('ZCOUNT', cancelled, '(' .. digits(group.delivered.serial), digits(tail.serial)) or 0
+  return math.max(0, math.min(tail.serial - group.delivered.serial - gaps, tail.length - group.pending))
 end
 
 -- The jobs that the slowest group has yet to finish, delayed ones included; and the groups.
@@ -160,12 +169,16 @@ local function trim_to(kept)
   return trimmed + redis.call('XTRIM', stream, 'MINID', entry_id(kept)), false
 end
 
-local function trim(retention)
-  local groups = groups_of(stream)
-  if #groups == 0 then
-    return 0, false
+-- The longer of a handle's `own` retention, in ms, and that which others have asked for.
+local function longest_retention(own)
+  return math.max(own, tonumber((redis.call('GET', retention_key))) or 0)
+end
+
+-- The request lasts until what is enqueued now may go, and a minute more for the next to come.
+local function ask_for_retention(own)
+  if own > 0 and longest_retention(own) == own then
+    redis.call('SET', retention_key, digits(own), 'PX', digits(own + 60000))
   end
-  return trim_to(first_kept(groups, retention))
 end
 
 -- `when` is '', '+<ms>' from now, or '<ms>' since the epoch.
@@ -203,24 +216,5 @@ end
 local function remove_from(set, id)
   redis.call('HDEL', set.records, id)
   return redis.call('ZREM', set.order, id)
-end
-
--- Hands jobs with times up to `time` to `put`, then removes them from the set. It stops early if
--- `put` gives true. Gives their number.
-local function move_from(set, time, limit, put)
-  local ids = redis.call('ZRANGEBYSCORE', set.order, '-inf', digits(time), 'LIMIT', '0', digits(math.min(limit, MAX_MOVES)))
-  local moved, bytes = 0, 0
-  for _, id in ipairs(ids) do
-    local job, stops = job_in(set, id), false
-    if job then
-      stops = put(job)
-      moved, bytes = moved + 1, bytes + #job.body
-    end
-    remove_from(set, id)
-    if stops or bytes >= MAX_MOVED_BYTES then
-      break
-    end
-  end
-  return moved
 end
 

@@ -1,7 +1,10 @@
 -- Moves a group back, and never forward, which would skip jobs.
--- Reply: nil
+-- Reply: 0 if the queue has no retention, or else 1
 
-local from = next_arguments(1)
+local from, retention = next_arguments(2)
+if longest_retention(tonumber(retention)) == 0 then
+  return 0
+end
 ensure_group(stream)
 local first = redis.call('XRANGE', stream, from, '+', 'COUNT', 1)[1]
 if first then
@@ -12,3 +15,4 @@ if first then
     redis.call('XGROUP', 'SETID', stream, group_name, before)
   end
 end
+return 1

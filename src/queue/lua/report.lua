@@ -60,13 +60,19 @@ local function record(key, id, verdict, detail)
     add_to(backoff, now + (tonumber(detail) or 0), job)
     return verdict
   end
+  local offer = verdict == 'undecodable' and next_offer(job.id)
+  if offer then
+    job.reason = detail
+    add_to(backoff, offer, job)
+    return 'postponed'
+  end
   return fail(job, detail, verdict == 'hopeless')
 end
 
 local replies, finished = {}, { [stream] = {}, [retry_stream] = {} }
 while arguments_taken < #ARGV do
-  -- The verdict is 'running', 'done', 'failed', 'hopeless', 'released' or 'postponed'. Its detail
-  -- is a running job's ID, the reason for a failure, or the ms until the next try.
+  -- The verdict is 'running', 'done', 'failed', 'hopeless', 'undecodable', 'released' or 'postponed'.
+  -- Its detail is a running job's ID, the reason for a failure, or the ms until the next try.
   local is_retry, id, verdict, detail = next_arguments(4)
   local key, outcome = is_retry == '1' and retry_stream or stream, 'lost'
   if is_held(key, id) then

@@ -1,13 +1,29 @@
 -- Requeues one bounded batch of dead letters.
--- Reply: the number requeued; 1 if more are left up to the latest time of death; that time
+-- Reply: the number requeued; 1 if more are left up to the latest time of death; that time; and how
+--        many letters have been passed over, because other jobs have their unique keys
 
--- In ms, or 0 for now.
-local latest = tonumber((next_arguments(1)))
-latest = latest == 0 and now or latest
-local moved = move_from(dead, latest, MAX_MOVES, function(letter)
-  requeue(letter)
-  return not has_budget()
-end)
+-- The time is in ms, or 0 for now.
+local latest, passed = next_arguments(2)
+latest, passed = latest == '0' and digits(now) or latest, tonumber(passed)
+
+local function letters(limit)
+  return redis.call('ZRANGEBYSCORE', dead.order, '-inf', latest, 'LIMIT', digits(passed), digits(limit))
+end
+
+local moved = 0
+for _, id in ipairs(letters(MAX_MOVES)) do
+  local letter = job_in(dead, id)
+  if letter and not requeue(letter) then
+    passed = passed + 1
+  else
+    remove_from(dead, id)
+    moved = moved + (letter and 1 or 0)
+  end
+  spent = spent + (letter and #letter.body or 0)
+  if not has_budget() then
+    break
+  end
+end
 commit()
 count_retries()
-return { moved, #redis.call('ZRANGEBYSCORE', dead.order, '-inf', digits(latest), 'LIMIT', '0', '1'), latest }
+return { moved, #letters(1), latest, passed }

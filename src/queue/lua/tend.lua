@@ -1,7 +1,8 @@
 -- Does what time has made due: takes jobs from dead workers, starts retries, moves delayed jobs.
 -- Reply: ms until more is due or -1; 1 if there is more to reclaim or trim; the queue's depth;
 --        the jobs taken from dead workers; how many of those are now dead letters; the retries to run;
---        the groups; how the worker is to take jobs; the next tick of any schedule or 0
+--        the groups; how the worker is to take jobs; the next tick of any schedule or 0;
+--        1 if there is upkeep to do
 
 -- With `sweeps` it also looks for dead workers, and trims.
 local room, sweeps, reads_ahead, expects_tracked = next_arguments(4)
@@ -66,6 +67,24 @@ local function sweep_wakeups(key)
   end
 end
 
+-- Hands jobs with times up to `time` to `put`, then removes them from the set. Gives their number.
+local function move_from(set, time, limit, put)
+  local ids = redis.call('ZRANGEBYSCORE', set.order, '-inf', digits(time), 'LIMIT', '0', digits(math.min(limit, MAX_MOVES)))
+  local moved, bytes = 0, 0
+  for _, id in ipairs(ids) do
+    local job = job_in(set, id)
+    if job then
+      put(job)
+      moved, bytes = moved + 1, bytes + #job.body
+    end
+    remove_from(set, id)
+    if bytes >= MAX_MOVED_BYTES then
+      break
+    end
+  end
+  return moved
+end
+
 if not group_in(stream) then
   -- Redis has lost its data. Alone, this group would finish and delete jobs that others never saw.
   for _, name in ipairs(groups_last_seen) do
@@ -82,10 +101,10 @@ end
 
 -- A worker reads the stream without asking for tracked jobs only while `wakeups` has its group.
 -- Whoever makes a tracked job ready, or pauses the group, takes the group away from there.
-local number = number_of(group_name)
+local number = enrol(group_name)
 local next_ready = number and first_position(number, 'ready')
 local mode, own_wakeups = number and 'poll' or 'plain', wakeups
-if is_paused(group_name) then
+if is_paused(group_name) or upkeep[number] then
   mode, own_wakeups = 'paused', nil
 elseif next_ready or (number and expects_tracked == '1') then
   mode, own_wakeups = 'ask', tracked_wakeups
@@ -103,7 +122,8 @@ if sweeps == '1' then
   if own_wakeups then
     sweep_wakeups(own_wakeups)
   end
-  has_more_to_trim = select(2, trim(retention))
+  ask_for_retention(retention)
+  has_more_to_trim = select(2, trim(longest_retention(retention)))
 end
 
 local retries = {}
@@ -129,4 +149,7 @@ for _, set in ipairs({ delayed, mode ~= 'paused' and backoff or nil }) do
 end
 local is_swept = may_reclaim() and not has_more_to_trim
 local next_tick = tonumber(redis.call('ZRANGE', schedules.order, '0', '0', 'WITHSCORES')[2]) or 0
-return { wait < math.huge and wait or -1, is_swept and 0 or 1, backlog, reclaimed, buried, retries, names, mode, next_tick }
+return {
+  wait < math.huge and wait or -1, is_swept and 0 or 1, backlog, reclaimed, buried, retries, names, mode, next_tick,
+  next(upkeep) and 1 or 0,
+}

@@ -27,6 +27,13 @@ local function retry_time(attempts)
   return now + math.ceil(pause * (1 + math.random()) / 2)
 end
 
+-- When to offer a job that this worker cannot decode to a newer worker, without using an attempt.
+-- False once the deploy that brought the job must be over.
+local function next_offer(id)
+  local age, longest = now - tonumber(string.match(id, '^%d+')), tonumber(max_backoff)
+  return age < 10 * longest and now + math.ceil(math.max(age / 10, tonumber(first_backoff)))
+end
+
 local function fail(job, reason, is_final)
   job.attempts, job.reason = job.attempts + 1, reason
   if is_final or job.attempts >= max_attempts then
@@ -46,7 +53,7 @@ end
 local MANY = 16
 
 local function delete_unneeded(ids, newest)
-  local groups = groups_of(stream)
+  local groups = groups_of(stream, true)
   local kept = newest and #ids >= MANY and first_kept(groups, 0)
   if kept and is_before(position(newest), kept) and not select(2, trim_to(kept)) then
     return
@@ -76,7 +83,7 @@ local function finish(key, ids, newest)
   local count = redis.call('XACK', key, group_name, unpack(ids))
   if key ~= stream then
     redis.call('XDEL', key, unpack(ids))
-  elseif retention == 0 and count == #ids then
+  elseif retention == 0 and count == #ids and longest_retention(0) == 0 then
     -- One that was not pending may be due to be delivered again. The next trim sorts them out.
     delete_unneeded(ids, newest)
   end

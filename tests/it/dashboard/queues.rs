@@ -7,7 +7,7 @@ use redis_layers::queue::{GiveUp, Job, JobState, ListQueue, NewJob, Queue, Sched
 use serde_json::{Value, json};
 
 use super::{Console, HOSTILE, column};
-use crate::support::{Backend, eventually};
+use crate::support::{Admin, Backend, eventually};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const NAME: (&str, &str) = ("name", HOSTILE);
@@ -129,6 +129,7 @@ async fn delayed_and_retrying_jobs_and_schedules_run_now() {
     let schedules = async || console.page(&[("page", "queue"), NAME]).await["schedules"].clone();
     let before = schedules().await;
     assert_eq!(column(&before, "name"), json!([HOSTILE]));
+    assert_eq!(column(&before, "error"), json!([null]));
 
     let checks = async {
         for attempts in [1, 2] {
@@ -260,4 +261,28 @@ async fn jobs_that_no_group_has_yet_and_list_queues_are_shown() {
         .page(&[("page", "group"), ("name", "new"), group])
         .await;
     assert_eq!(column(&jobs["jobs"], "payload"), json!(["7"]));
+}
+
+#[tokio::test]
+async fn a_schedule_that_cannot_tick_shows_why() {
+    let backend = Backend::shared();
+    let redis = backend.connect().await;
+    let (queue, console) = (Queue::new(&redis, "q"), Console::new(&redis).await);
+    let berlin = Schedule::cron("* * * * * *").time_zone("Europe/Berlin");
+    queue.schedule("s", berlin, String::new()).await.unwrap();
+    let definitions = format!("{}:queue1:q:{{q}}:schedules:jobs", backend.prefix());
+    let stored: String = backend.query(("HGET", &definitions, "s"));
+    backend.run((
+        "HSET",
+        definitions,
+        "s",
+        stored.replace("Europe/Berlin", "Mars/Olympus"),
+    ));
+    let is_shown = eventually("the cause shows", async || {
+        let page = console.page(&[("page", "queue"), ("name", "q")]).await;
+        column(&page["schedules"], "error")
+            .to_string()
+            .contains("time zone")
+    });
+    with_worker(&queue, is_shown).await;
 }

@@ -24,6 +24,8 @@ mod pubsub;
 mod queue;
 #[cfg(feature = "queue")]
 mod queue_tracked;
+#[cfg(feature = "queue")]
+mod queue_upkeep;
 #[cfg(feature = "rate-limit")]
 mod rate_limit;
 #[cfg(feature = "rate-limit")]

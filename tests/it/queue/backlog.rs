@@ -70,3 +70,55 @@ async fn the_slowest_group_decides() {
     queue.group("slow").delete().await.unwrap();
     queue.enqueue(&3).await.unwrap();
 }
+
+#[tokio::test]
+async fn cancelled_jobs_leave_the_depth_while_finished_ones_are_retained() {
+    let backend = Backend::shared();
+    let queue = queue_on(&backend).await.retention(HOUR);
+    let group = queue.group(GROUP);
+    let mut worker = Driven::start(eager(&queue, GROUP));
+    add_many(&queue, 0..20).await;
+    worker.finish(20).await;
+    worker.stop().await;
+    // The first, the last or one between is spared.
+    for (depth, spared) in [(1, 0), (2, 9), (3, 4)] {
+        let mut ids = add_many(&queue, 0..10).await;
+        ids.remove(spared);
+        for id in ids {
+            assert!(queue.cancel(&id).await.unwrap());
+        }
+        assert_eq!(queue.depth().await.unwrap(), depth);
+        assert_eq!(group.stats().await.unwrap().waiting(), depth);
+    }
+    queue.clone().max_backlog(4).enqueue(&7).await.unwrap();
+
+    let mut worker = Driven::start(eager(&queue, GROUP).concurrency(1));
+    assert_eq!(worker.finish(4).await, [0, 9, 4, 7]);
+    worker.stop().await;
+    assert_eq!(queue.retention(Duration::ZERO).trim().await.unwrap(), 24);
+    assert!(!backend.keys().iter().any(|key| key.ends_with(":cancelled")));
+}
+
+#[tokio::test]
+async fn the_lag_is_the_wait_of_the_oldest_job_that_is_due() {
+    const WAIT: Duration = ms(300);
+    let keyed = Vec::from_iter((0..10).map(|value| NewJob::new(value).ordering_key("k")));
+    let passed_over = vec![NewJob::new(0).priority(1), NewJob::new(1).priority(-1)];
+    let overdue = vec![NewJob::new(0).priority(1), NewJob::new(1).delay(ms(100))];
+    for jobs in [keyed, passed_over, overdue] {
+        let queue = queue_on(&Backend::shared()).await;
+        let group = queue.group(GROUP);
+        add_many(&queue, jobs).await;
+        let mut worker = Driven::start(eager(&queue, GROUP).concurrency(1));
+        let held = worker.next().await;
+        tokio::time::sleep(WAIT + ms(105)).await;
+        assert!(group.stats().await.unwrap().lag() >= WAIT);
+
+        // Neither a new turn nor a newer job in front hides the wait.
+        add(&queue, NewJob::new(99).priority(2)).await;
+        worker.running.shutdown.cancel();
+        held.succeed();
+        worker.stop().await;
+        assert!(group.stats().await.unwrap().lag() >= WAIT);
+    }
+}

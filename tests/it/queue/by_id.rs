@@ -124,6 +124,11 @@ async fn an_unknown_job_or_group_is_told_apart_from_an_idle_one() {
         mistyped.wait(&id, HOUR).await.unwrap_err(),
         mistyped.jobs(JobState::Dead, None, 1).await.unwrap_err(),
         mistyped.pause().await.unwrap_err(),
+        mistyped.dead_letters(0, 1).await.unwrap_err(),
+        mistyped.requeue(&id).await.unwrap_err(),
+        mistyped.requeue_all().await.unwrap_err(),
+        mistyped.discard(&id).await.unwrap_err(),
+        mistyped.replay_all().await.unwrap_err(),
     ];
     for error in errors {
         assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("no group"));
@@ -239,4 +244,43 @@ async fn jobs_of_both_kinds_are_listed_by_state_in_pages() {
         let refusal = group.jobs(JobState::Done, cursor, limit).await.unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
     }
+}
+
+#[tokio::test]
+async fn many_ended_jobs_go_in_steps_and_never_expire_at_once() {
+    let backend = Backend::shared();
+    let queue = queue_on(&backend).await;
+    let (group, ended) = (
+        queue.group(GROUP),
+        format!("{}:tracked:ended", stream_key(&backend)),
+    );
+    let ttls =
+        || [ended.clone(), format!("{ended}:jobs")].map(|key| backend.query::<u64>(("TTL", key)));
+    let kept = add(&queue, NewJob::new(0).track(HOUR)).await;
+    add_many(&queue.clone().track(HOUR / 2), 0..1_500).await;
+    let worker = Running::start(eager(&queue, GROUP).concurrency(256), async |_| Ok(()));
+    until_finished(&group).await;
+    worker.stop().await;
+    assert!(ttls().iter().all(|ttl| *ttl > 1_000_000_000));
+
+    // Lets half an hour pass.
+    let age = "for _, member in ipairs(redis.call('ZRANGE', KEYS[1], 0, -2)) do
+        redis.call('ZREM', KEYS[1], member)
+        redis.call('ZADD', KEYS[1], 0, (string.gsub(member, 'done 1', 'done 0')))
+    end";
+    let master = |master: &&redis_layers::testing::TestServer| {
+        master.try_query(("EXISTS", &ended)) == Ok(true)
+    };
+    backend
+        .masters()
+        .find(master)
+        .unwrap()
+        .run(("EVAL", age, 1, &ended));
+    let _worker = Running::start(eager(&queue, GROUP), async |_| Ok(()));
+    eventually("one is left", async || {
+        backend.query::<u32>(("ZCARD", &ended)) == 1
+    })
+    .await;
+    assert!(ttls().iter().all(|ttl| (3_000..=3_600).contains(ttl)));
+    assert_eq!(state_of(&group, &kept).await, Some(JobState::Done));
 }

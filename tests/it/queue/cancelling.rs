@@ -96,3 +96,21 @@ async fn a_plain_job_that_runs_is_left_alone() {
         assert_eq!(held.fail("again").attempt(), attempt);
     }
 }
+
+#[tokio::test]
+async fn a_retry_that_was_cancelled_is_not_replayed() {
+    let queue = queue_on(&Backend::shared()).await.retention(HOUR);
+    let (group, mut worker) = (
+        queue.group(GROUP),
+        Driven::start(queue.worker(GROUP).backoff(HOUR, HOUR)),
+    );
+    for job in [NewJob::new(0), NewJob::new(0).delay(ms(5))] {
+        let id = add(&queue, job).await;
+        worker.next().await.fail("busy");
+        until_state(&group, &id, JobState::Retrying).await;
+        assert!(queue.cancel(&id).await.unwrap());
+    }
+    worker.stop().await;
+    group.replay_all().await.unwrap();
+    assert_eq!(queue.depth().await.unwrap(), 0);
+}

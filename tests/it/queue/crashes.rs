@@ -141,9 +141,11 @@ async fn workers_that_are_killed_at_random_lose_no_job_and_break_no_order() {
     let backend = Backend::shared();
     let queue = queue_on(&backend).await;
     let job = |value: u32| NewJob::new(value).ordering_key((value % KEYS).to_string());
-    queue
-        .enqueue_many((0..JOBS).map(|value| job(value).priority(value as i16 % 7)))
-        .await;
+    add_many(
+        &queue,
+        (0..JOBS).map(|value| job(value).priority(value as i16 % 7)),
+    )
+    .await;
     let (group, log) = (queue.group(GROUP), format!("{}:log", backend.prefix()));
     let spawn = || Child::spawn(TEST, &backend, &log);
     let mut children = [spawn(), spawn(), spawn()];

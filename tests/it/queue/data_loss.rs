@@ -59,3 +59,29 @@ async fn a_handler_is_dropped_when_its_job_runs_as_a_retry_elsewhere() {
     backend.run(("XACK", &stream, GROUP, id));
     soon("the handler to be dropped", held.ending.closed()).await;
 }
+
+#[tokio::test]
+async fn a_tracked_job_that_a_snapshot_lacks_runs_to_its_end() {
+    let backend = Backend::private().patient();
+    let queue = queue_on(&backend).await.track(HOUR);
+    let mut worker = Driven::start(eager(&queue, GROUP).lease(LEASE * 5));
+    queue.enqueue(&1).await.unwrap();
+    worker.finish(1).await;
+    until_finished(&queue.group(GROUP)).await;
+    backend.run("SAVE");
+    queue.enqueue(&2).await.unwrap();
+    let mut held = worker.next().await;
+
+    let restarted = backend.clone();
+    let restart = tokio::task::spawn_blocking(move || restarted.server().restart());
+    restart.await.unwrap().unwrap();
+    assert!(backend.query::<bool>(("EXISTS", format!("{}:tracked", stream_key(&backend)))));
+    eventually("a job is added", async || queue.enqueue(&3).await.is_ok()).await;
+    assert_eq!(worker.finish(1).await, [3]);
+    // Progress gets the same answer as a heartbeat.
+    held.job.set_progress(&1).await.unwrap();
+    let dropped = tokio::time::timeout(LEASE * 2, held.ending.closed()).await;
+    assert!(dropped.is_err(), "the handler was dropped halfway");
+    held.succeed();
+    worker.stop().await;
+}

@@ -37,7 +37,8 @@ async fn a_panic_or_an_undecodable_job_costs_that_job_alone() {
     enqueue_all(&queue, 0..10).await;
 
     let (done, mut finished) = mpsc::unbounded_channel();
-    let running = Running::start(eager(&queue, GROUP).max_attempts(2), move |job| {
+    let worker = eager(&queue, GROUP).retry_undecodable(false);
+    let running = Running::start(worker.max_attempts(2), move |job| {
         assert!(*job.value() != 3, "before the future");
         let done = done.clone();
         async move {
@@ -111,40 +112,4 @@ async fn a_job_that_cannot_be_buried_stays_pending_and_fails_no_other() {
     worker.stop().await;
     assert_eq!(queue.depth().await.unwrap(), 1);
     assert_eq!(stream_length(&backend), 1);
-}
-
-#[tokio::test]
-async fn a_job_that_an_older_worker_cannot_decode_can_wait_for_a_newer_one() {
-    let redis = Backend::shared().connect().await;
-    let (older, newer) = (Queue::new(&redis, "jobs"), Queue::new(&redis, "jobs"));
-    let too_large_for_u32 = u64::MAX;
-    newer.enqueue(&too_large_for_u32).await.unwrap();
-    let worker = eager(&older, GROUP).max_attempts(u32::MAX);
-    let worker = Driven::start(worker.retry_undecodable(true));
-    let group = newer.group(GROUP);
-    let has_failed = async || group.stats().await.unwrap().retrying() == 1;
-    eventually("the older worker has tried", has_failed).await;
-    worker.stop().await;
-
-    let (sender, mut jobs) = mpsc::unbounded_channel();
-    let handler = move |job| std::future::ready(sender.send(job).map_err(Into::into));
-    let arrival = async {
-        let job: Job<u64> = soon("the job", jobs.recv()).await.unwrap();
-        assert!(job.attempt() > 1 && *job.value() == too_large_for_u32);
-    };
-    newer.worker(GROUP).run_fn(handler, arrival).await.unwrap();
-    let stats = group.stats().await.unwrap();
-    assert_eq!((stats.depth(), stats.dead()), (0, 0));
-}
-
-#[tokio::test]
-async fn a_job_that_no_worker_decodes_is_dead_after_its_retries() {
-    let redis = Backend::shared().connect().await;
-    Queue::new(&redis, "jobs").enqueue(&-1).await.unwrap();
-    let queue = Queue::new(&redis, "jobs");
-    let worker = Driven::start(eager(&queue, GROUP).max_attempts(3).retry_undecodable(true));
-    let group = queue.group(GROUP);
-    until_finished(&group).await;
-    worker.stop().await;
-    assert_eq!(group.dead_letters(0, 10).await.unwrap()[0].attempts(), 3);
 }

@@ -27,13 +27,15 @@ async fn a_paused_group_takes_nothing_while_others_go_on() {
     let held = worker.next().await;
     group.pause().await.unwrap();
     held.fail("to be retried");
-    queue
-        .enqueue_many([
+    add_many(
+        &queue,
+        [
             NewJob::new(1),
             NewJob::new(2).priority(1),
             NewJob::new(3).delay(ms(80)),
-        ])
-        .await;
+        ],
+    )
+    .await;
 
     let _other = Running::start(eager(&queue, "other"), async |_| Ok(()));
     until_finished(&other).await;
@@ -73,7 +75,7 @@ async fn workers_share_a_rate_limit_and_leave_the_rest_in_the_queue() {
             NewJob::new(value).priority(1)
         }
     };
-    queue.enqueue_many((0..25).map(job)).await;
+    add_many(&queue, (0..25).map(job)).await;
     for left in [15, 5] {
         for _ in 0..10 {
             assert_eq!(soon("a job", attempts.recv()).await, Some(1));

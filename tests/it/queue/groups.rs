@@ -1,5 +1,7 @@
 //! Several groups, and replay.
 
+use redis_layers::ErrorKind;
+
 use super::*;
 
 #[tokio::test]
@@ -81,4 +83,123 @@ async fn a_deleted_group_leaves_nothing_and_holds_nothing_back() {
     assert_eq!(backend.keys(), [stream_key(&backend)]);
     assert_eq!(queue.groups().await.unwrap(), [GROUP]);
     assert_eq!(queue.depth().await.unwrap(), 2);
+}
+
+/// Runs a worker for the group, which tells the values of its jobs.
+fn witness(queue: &Queue<u32>, group: &str) -> (Running, mpsc::UnboundedReceiver<u32>) {
+    let (sender, values) = mpsc::unbounded_channel();
+    let handler =
+        move |job: Job<u32>| std::future::ready(sender.send(job.into_value()).map_err(Into::into));
+    (Running::start(queue.worker(group), handler), values)
+}
+
+async fn next_values(values: &mut mpsc::UnboundedReceiver<u32>, count: u32) -> Vec<u32> {
+    let mut seen = Vec::new();
+    for _ in 0..count {
+        seen.push(soon("a job", values.recv()).await.unwrap());
+    }
+    seen
+}
+
+#[tokio::test]
+async fn groups_that_start_together_each_get_the_jobs_that_wait() {
+    for is_tracked in [false, true] {
+        let backend = Backend::shared();
+        let redis = backend.connect().await;
+        let queue = Queue::new(&redis, "jobs");
+        let producer = if is_tracked {
+            queue.clone().track(HOUR)
+        } else {
+            queue.clone()
+        };
+        add_many(&producer, 0..100).await;
+        let workers =
+            ["mail", "search", "audit"].map(|name| witness(&Queue::new(&redis, "jobs"), name));
+        for (worker, mut values) in workers {
+            assert_eq!(
+                HashSet::<u32>::from_iter(next_values(&mut values, 100).await).len(),
+                100
+            );
+            worker.stop().await;
+            assert!(values.is_empty());
+        }
+        assert_eq!(
+            (queue.depth().await.unwrap(), stream_length(&backend)),
+            (0, 0)
+        );
+        assert_no_tracked_job_is_left(&backend);
+    }
+}
+
+#[tokio::test]
+async fn a_worker_that_starts_late_has_its_group_made_by_the_first() {
+    let queue = queue_on(&Backend::shared()).await;
+    add_many(&queue, [NewJob::new(1), NewJob::new(2).track(HOUR)]).await;
+    drop(queue.worker("never run"));
+    let late = eager(&queue, "late").concurrency(1);
+    for worker in [eager(&queue, GROUP).concurrency(1), late] {
+        let mut worker = Driven::start(worker);
+        assert_eq!(worker.finish(2).await, [1, 2]);
+        worker.stop().await;
+    }
+    assert_eq!(queue.groups().await.unwrap(), [GROUP, "late"]);
+}
+
+#[tokio::test]
+async fn a_new_group_gets_a_long_backlog_in_order_while_others_work_and_enqueue() {
+    const JOBS: u32 = 3_000;
+    let backend = Backend::shared();
+    let queue = queue_on(&backend).await;
+    let job = |value: u32| NewJob::new(value).ordering_key((value % 20).to_string());
+    queue.group("first").create().await.unwrap();
+    let (_, jobs) = queue
+        .enqueue_batch((0..JOBS - 500).map(job), JOBS)
+        .await
+        .unwrap();
+    jobs.into_result().unwrap();
+
+    let workers = ["first", "second"].map(|name| witness(&queue, name));
+    for start in (JOBS - 500..JOBS).step_by(10) {
+        add_many(&queue, (start..start + 10).map(job)).await;
+    }
+    for (worker, mut values) in workers {
+        let values = next_values(&mut values, JOBS + 1).await;
+        for key in 0..20 {
+            let line = values
+                .iter()
+                .copied()
+                .filter(|value| value % 20 == key && *value < JOBS);
+            assert!(line.eq((key..JOBS).step_by(20)), "key {key}");
+        }
+        worker.stop().await;
+    }
+    assert_no_tracked_job_is_left(&backend);
+}
+
+#[tokio::test]
+async fn the_longest_retention_counts_whoever_asks_for_it() {
+    for is_producers in [true, false] {
+        let queue = queue_on(&Backend::shared()).await;
+        let (group, keeping) = (queue.group(GROUP), queue.clone().retention(HOUR));
+        let refusal = group.replay_all().await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Config);
+        if is_producers {
+            keeping.enqueue(&0).await.unwrap();
+        } else {
+            queue.enqueue(&0).await.unwrap();
+        }
+        let first = if is_producers { &queue } else { &keeping };
+        for (value, handle) in [(1, first), (2, &queue.clone().retention(ms(1)))] {
+            let mut worker = Driven::start(eager(handle, GROUP));
+            worker.finish(1).await;
+            worker.stop().await;
+            queue.enqueue(&value).await.unwrap();
+        }
+        group.replay_all().await.unwrap();
+        assert_eq!(queue.depth().await.unwrap(), 3);
+
+        let tracked = add(&queue, NewJob::new(0).track(HOUR)).await;
+        let refusal = group.replay_from(&tracked).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
+    }
 }

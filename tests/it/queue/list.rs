@@ -60,7 +60,7 @@ async fn a_cancelled_pop_takes_no_later_job() {
 }
 
 #[tokio::test]
-async fn limits_refuse_and_an_undecodable_job_costs_itself() {
+async fn limits_refuse_and_an_undecodable_job_waits_for_a_caller_that_decodes_it() {
     let redis = Backend::shared().connect().await;
     let text = ListQueue::<String>::new(&redis, "jobs");
     text.push(&"text".to_owned()).await.unwrap();
@@ -74,5 +74,20 @@ async fn limits_refuse_and_an_undecodable_job_costs_itself() {
     let kinds: Vec<_> = refusals.map(|error| error.kind()).collect();
     assert_eq!(kinds, [ErrorKind::Full; 16]);
     assert_eq!(list.try_pop().await.unwrap_err().kind(), ErrorKind::Codec);
-    assert!(list.try_pop().await.unwrap().is_some());
+    for _ in 0..4 {
+        assert!(list.try_pop().await.unwrap().is_some());
+    }
+    let restarted = ListQueue::<u32>::new(&redis, "jobs");
+    for older in [&list, &restarted] {
+        assert_eq!(
+            (older.try_pop().await.unwrap(), older.depth().await.unwrap()),
+            (None, 1)
+        );
+    }
+    assert_eq!(text.try_pop().await.unwrap().unwrap(), "text");
+    assert_eq!(list.depth().await.unwrap(), 0);
+    assert_eq!(
+        list.max_backlog(0).try_pop().await.unwrap_err().kind(),
+        ErrorKind::Config
+    );
 }

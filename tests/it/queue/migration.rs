@@ -14,9 +14,7 @@ async fn no_script_is_left_half_done_while_the_slot_moves() {
         queue_on(&backend.clone().patient()).await,
     );
     let tracked = |value| NewJob::new(value).ordering_key("k");
-    patient
-        .enqueue_many([NewJob::new(1), tracked(2), NewJob::new(3)])
-        .await;
+    add_many(&patient, [NewJob::new(1), tracked(2), NewJob::new(3)]).await;
     let delayed = add(&patient, NewJob::new(4).delay(HOUR)).await;
     let mut worker = Driven::start(patient.worker(GROUP).concurrency(1).backoff(HOUR, HOUR));
     worker.next().await.fail(GiveUp::new("dead"));

@@ -8,13 +8,16 @@ mod crashes;
 mod data_loss;
 mod dead_letters;
 mod delays;
+mod deleting;
 mod enqueueing;
+mod failures;
 mod flow_control;
 mod groups;
 mod layers;
 mod list;
 mod migration;
 mod model;
+mod order_model;
 mod ordering;
 mod outages;
 mod proxies;
@@ -23,12 +26,14 @@ mod readiness;
 mod running;
 mod schedules;
 mod shutdown;
+mod stalls;
 mod trimming;
 mod uniqueness;
 
 use std::collections::HashSet;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 use redis_layers::queue::{Group, Job, JobId, JobState, NewJob, Queue, Worker};
 use redis_layers::{BoxError, Result};
@@ -97,6 +102,28 @@ async fn add(queue: &Queue<u32>, job: NewJob<u32>) -> JobId {
     queue.enqueue_job(&job).await.unwrap().id().clone()
 }
 
+fn with_keys(job: NewJob<u32>, ordering: Option<u8>, unique: Option<u8>) -> NewJob<u32> {
+    let text = |key: Option<u8>| key.map(|key| key.to_string()).into_iter();
+    text(unique).fold(
+        text(ordering).fold(job, NewJob::ordering_key),
+        NewJob::unique,
+    )
+}
+
+async fn add_many(
+    queue: &Queue<u32>,
+    jobs: impl IntoIterator<Item: Into<NewJob<u32>>>,
+) -> Vec<JobId> {
+    let enqueued = queue.enqueue_many(jobs).await.into_result().unwrap();
+    enqueued.iter().map(|job| job.id().clone()).collect()
+}
+
+/// Polls `work` once, and drops it.
+async fn abandon(work: impl Future) {
+    let _ = work.now_or_never();
+    tokio::task::yield_now().await;
+}
+
 async fn state_of(group: &Group<u32>, id: &JobId) -> Option<JobState> {
     group.status(id).await.unwrap().map(|job| job.state())
 }
@@ -113,6 +140,13 @@ fn assert_no_tracked_job_is_left(backend: &Backend) {
         if part.is_some_and(|part| part != "groups") {
             assert_ne!(backend.query::<i64>(("PTTL", &key)), -1, "{key}");
         }
+    }
+}
+
+/// A worker's receipt is all that may stay of a queue that is gone.
+fn assert_only_what_expires_soon_is_left(backend: &Backend) {
+    for key in backend.keys() {
+        assert!(key.contains(":tracked:take:"), "{key}");
     }
 }
 

@@ -28,9 +28,7 @@ async fn the_first_urgent_job_overtakes_plain_ones_in_a_busy_worker() {
 #[tokio::test]
 async fn keys_are_served_in_turn() {
     let queue = queue_on(&Backend::shared()).await;
-    queue
-        .enqueue_many((0..600).map(|value| keyed(value, "big")))
-        .await;
+    add_many(&queue, (0..600).map(|value| keyed(value, "big"))).await;
     add(&queue, keyed(1000, "small")).await;
     let mut worker = Driven::start(eager(&queue, GROUP).concurrency(1));
     assert_eq!(worker.finish(4).await, [0, 1000, 1, 2]);
@@ -72,9 +70,11 @@ async fn a_retry_holds_its_line_and_a_dead_letter_does_not() {
 async fn a_key_runs_up_to_its_concurrency() {
     let queue = queue_on(&Backend::shared()).await;
     let group = queue.group(GROUP);
-    queue
-        .enqueue_many((0..5).map(|value| keyed(value, "k").key_concurrency(3)))
-        .await;
+    add_many(
+        &queue,
+        (0..5).map(|value| keyed(value, "k").key_concurrency(3)),
+    )
+    .await;
     let mut worker = Driven::start(eager(&queue, GROUP));
     let mut held = vec![
         worker.next().await,
@@ -109,7 +109,7 @@ async fn a_delayed_job_joins_its_line_when_it_is_due() {
 #[tokio::test]
 async fn a_job_that_is_handed_back_at_shutdown_keeps_its_place() {
     let queue = queue_on(&Backend::shared()).await;
-    queue.enqueue_many([keyed(0, "k"), keyed(1, "k")]).await;
+    add_many(&queue, [keyed(0, "k"), keyed(1, "k")]).await;
     let mut leaving = Driven::start(eager(&queue, GROUP).lease(HOUR).shutdown_timeout(ms(1)));
     let _held = leaving.next().await;
     leaving.stop().await;

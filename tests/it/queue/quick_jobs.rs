@@ -111,7 +111,7 @@ async fn a_crash_costs_jobs_that_were_read_ahead_no_attempt() {
     eventually("a worker has died while it read ahead", async || {
         let backend = Backend::shared();
         let queue = queue_on(&backend).await;
-        queue.enqueue_many(0..1_100).await;
+        add_many(&queue, 0..1_100).await;
         let (stuck, mut is_stuck) = mpsc::unbounded_channel();
         let worker = eager(&queue, GROUP).concurrency(4).max_attempts(2);
         let doomed = Running::start(worker.clone().lease(HOUR), move |job| {

@@ -135,13 +135,16 @@ async fn a_wrong_option_is_named() {
         (worker().backoff(HOUR, ms(1)), "backoff"),
         (worker().backoff(ms(1), Duration::MAX), "backoff"),
         (worker().poll_interval(ms(0)), "poll_interval"),
+        (queue.clone().max_backlog(0).worker(GROUP), "max_backlog"),
     ];
+    let (log, count) = (crate::support::Log::capture(), cases.len());
     for (worker, option) in cases {
         assert!(worker.clone().validate().is_err());
         let error = worker.run_fn(async |_| Ok(()), async {}).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Config);
         assert!(error.to_string().contains(option), "{error}");
     }
+    assert_eq!(log.count("a worker has stopped"), count);
 }
 
 #[tokio::test]
@@ -153,8 +156,12 @@ async fn a_worker_can_be_awaited_inside_a_spawned_block() {
     let stopped = stop.clone().cancelled_owned();
     // The compiler must prove this block `Send` without knowing the lifetime in `BoxError`.
     let task = tokio::spawn(async { worker.run_fn(|_| async { Ok(()) }, stopped).await });
+    let (worker, stopped) = (queue.worker(GROUP), stop.clone().cancelled_owned());
+    let handler = async |_| Ok::<_, BoxError>(());
+    let other = tokio::spawn(async move { worker.run(handler, stopped).await });
     until_finished(&group).await;
     stop.cancel();
+    other.await.unwrap().unwrap();
     task.await.unwrap().unwrap();
 }
 

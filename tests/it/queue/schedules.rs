@@ -7,7 +7,7 @@ use redis_layers::ErrorKind;
 use redis_layers::queue::{MissedTicks, Schedule};
 
 use super::*;
-use crate::support::{Child, Part};
+use crate::support::{Child, Log, Part};
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -197,11 +197,25 @@ async fn a_wrong_schedule_is_refused_and_writes_nothing() {
             Schedule::every(HOUR).time_zone("UTC"),
             "only a cron schedule",
         ),
+        (Schedule::cron("*/90 * * * *"), "Schedule::every"),
+        (Schedule::cron("0 */48 * * *"), "Schedule::every"),
+        (Schedule::cron("0,1/61 * * * * *"), "Schedule::every"),
+        (Schedule::cron("0 0 */45 * *"), "Schedule::every"),
+        (Schedule::cron("0 0 12 ? * 2-6"), "such as MON"),
+        // AWS puts a year last, and no second first.
+        (Schedule::cron("0 12 * * ? *"), "not a cron expression"),
+        (Schedule::cron("0 12 ? * MON *"), "not a cron expression"),
+        (Schedule::cron("1".repeat(30 << 20)), "256 bytes"),
+        (
+            Schedule::cron("@daily").time_zone("x".repeat(30 << 20)),
+            "256 bytes",
+        ),
         (Schedule::every(Duration::ZERO), "interval"),
         (Schedule::every(Duration::MAX), "interval"),
     ] {
         assert!(schedule.clone().validate().is_err());
         let error = queue.schedule("s", schedule, 0).await.unwrap_err();
+        assert!(error.to_string().len() < 300);
         assert!(
             error.kind() == ErrorKind::Config && error.to_string().contains(text),
             "{error:?}"
@@ -215,4 +229,91 @@ async fn a_wrong_schedule_is_refused_and_writes_nothing() {
         assert_eq!(error.kind(), ErrorKind::Config);
     }
     assert!(backend.keys().is_empty());
+}
+
+#[tokio::test]
+async fn steps_are_read_as_quartz_and_aws_write_them() {
+    let queue = queue_on(&Backend::shared()).await;
+    let minutes = |count: u64| count * 60_000;
+    for (expression, step, offset) in [
+        ("0/20 * * * *", minutes(20), 0),
+        ("7/20 * * * *", minutes(20), minutes(7)),
+        ("0 0 0/6 * * ?", 6 * HOUR_MS, 0),
+        ("*/60 * * * *", HOUR_MS, 0),
+        ("0 0 0 ? * THU#2", 7 * 24 * HOUR_MS, 0),
+    ] {
+        let before = unix_ms(SystemTime::now());
+        queue
+            .schedule("s", Schedule::cron(expression), 0)
+            .await
+            .unwrap();
+        let tick = unix_ms(queue.schedules(0, 1).await.unwrap()[0].next_tick());
+        assert_eq!(tick % step, offset, "{expression}");
+        assert!(
+            tick <= before + step + 60_000 || expression.contains('#'),
+            "{expression}"
+        );
+        queue.unschedule("s").await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn schedules_whose_zone_the_worker_lacks_show_why_and_stop_no_other() {
+    let backend = Backend::shared();
+    let queue = queue_on(&backend).await;
+    let order = format!("{}:schedules", stream_key(&backend));
+    let berlin = Schedule::cron("@daily").time_zone("Europe/Berlin");
+    queue.schedule("0", berlin, 0).await.unwrap();
+    let stored: String = backend.query(("HGET", format!("{order}:jobs"), "0"));
+    let stored = stored.replace("Europe/Berlin", "Mars/Olympus");
+    let names = || 0..250;
+    let definitions = Vec::from_iter(names().map(|name| (name, &stored)));
+    backend.run(("HSET", format!("{order}:jobs"), definitions));
+    backend.run((
+        "ZADD",
+        &order,
+        Vec::from_iter(names().map(|name| (1, name))),
+    ));
+
+    let (log, mut worker) = (Log::capture(), Driven::start(eager(&queue, GROUP)));
+    queue
+        .schedule("often", Schedule::every(ms(100)), 7)
+        .await
+        .unwrap();
+    assert_eq!(worker.finish(3).await, [7; 3]);
+    assert!(log.count("Mars/Olympus") > 0);
+    for schedule in queue.schedules(150, 100).await.unwrap() {
+        assert!(schedule.last_error().unwrap().contains("Mars/Olympus"));
+    }
+    queue
+        .schedule("99", Schedule::cron("@daily"), 8)
+        .await
+        .unwrap();
+    while worker.finish(1).await != [8] {}
+    assert!(!backend.query::<bool>(("HEXISTS", format!("{order}:errors"), "99")));
+}
+
+#[tokio::test]
+async fn utc_needs_no_time_zone_database() {
+    const TEST: &str = "queue::schedules::utc_needs_no_time_zone_database";
+    const BARE: &str = "TEST_WITHOUT_ZONES";
+    let daily = |zone| Schedule::cron("@daily").time_zone(zone).validate();
+    if std::env::var_os(BARE).is_some() {
+        Schedule::cron("@daily").validate().unwrap();
+        for zone in ["utc", "Etc/UTC"] {
+            daily(zone).unwrap();
+        }
+        let refusal = daily("Europe/Berlin").unwrap_err();
+        return assert!(refusal.to_string().contains("tzdata"));
+    }
+    // An empty directory would be passed over for the system's.
+    let zones = tempfile::tempdir().unwrap();
+    std::fs::write(zones.path().join("Nowhere"), "TZif").unwrap();
+    let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
+    child
+        .args(["--exact", TEST])
+        .env(BARE, "1")
+        .env("TZDIR", zones.path());
+    let output = String::from_utf8(child.output().await.unwrap().stdout).unwrap();
+    assert!(output.contains("1 passed"), "{output}");
 }

@@ -118,7 +118,8 @@ async fn a_float_passes_unchanged_and_infinity_is_refused() {
     assert!(backend.keys().is_empty());
 
     let job = NewJob::new(117.63331139400017_f64);
-    queue.enqueue_many([job.clone(), job.priority(1)]).await;
+    let outcomes = queue.enqueue_many([job.clone(), job.priority(1)]).await;
+    outcomes.into_result().unwrap();
     let (sender, mut values) = mpsc::unbounded_channel();
     let handler =
         move |job: Job<f64>| std::future::ready(sender.send(job.into_value()).map_err(Into::into));
@@ -127,4 +128,34 @@ async fn a_float_passes_unchanged_and_infinity_is_refused() {
         let value = soon("a job", values.recv()).await.unwrap();
         assert_eq!(value.to_bits(), 117.63331139400017_f64.to_bits());
     }
+}
+
+#[tokio::test]
+async fn a_requeued_job_takes_its_unique_key_again_or_stays_dead() {
+    let backend = Backend::shared();
+    let queue = queue_on(&backend).await;
+    let (group, job) = (queue.group(GROUP), NewJob::new(0).unique("a/b c"));
+    let mut worker = Driven::start(eager(&queue, GROUP).max_attempts(1));
+    let mut ids = Vec::new();
+    for _ in 0..2 {
+        ids.push(add(&queue, job.clone()).await);
+        until_state(&group, worker.next().await.fail("no").id(), JobState::Dead).await;
+    }
+    let other = add(&queue, NewJob::new(1)).await;
+    worker.next().await.fail("no");
+    until_state(&group, &other, JobState::Dead).await;
+
+    assert!(group.requeue(&ids[0]).await.unwrap());
+    let held = worker.next().await;
+    assert_eq!(add(&queue, job).await, ids[0]);
+    let refusal = group.requeue(&ids[1]).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Busy);
+    assert_eq!(group.requeue_all().await.unwrap(), 1);
+    assert_eq!(worker.finish(1).await, [1]);
+
+    until_state(&group, held.succeed().id(), JobState::Done).await;
+    assert_eq!(group.requeue_all().await.unwrap(), 1);
+    assert_eq!(worker.next().await.succeed().id(), &ids[1]);
+    worker.stop().await;
+    assert_no_tracked_job_is_left(&backend);
 }

@@ -18,5 +18,6 @@ if not next_tick or (next_tick > now and string.sub(stored, 1, DIGEST_SIZE) ~= s
 end
 if stored ~= definition then
   redis.call('HSET', schedules.records, name, definition)
+  redis.call('HDEL', schedule_errors, name)
 end
 return { 'stored', now }

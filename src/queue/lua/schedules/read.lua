@@ -1,5 +1,6 @@
 -- Reads schedules in the order of their next ticks, as many as one call may.
--- Reply: the time; for each its name, next tick and definition; the tick of the first that was left out
+-- Reply: the time; for each its name, next tick, definition, and why that tick failed or nil; the
+--        tick of the first that was left out
 
 local first_rank, last_rank, only_due = next_arguments(3)
 local page, rows, bytes = redis.call('ZRANGE', schedules.order, first_rank, last_rank, 'WITHSCORES'), {}, 0
@@ -9,6 +10,7 @@ for i = 1, #page, 2 do
     return { now, rows, tick }
   end
   local definition = redis.call('HGET', schedules.records, page[i]) or ''
-  rows[#rows + 1], bytes = { page[i], tick, definition }, bytes + #definition
+  local failure = string.match(redis.call('HGET', schedule_errors, page[i]) or '', '^' .. digits(tick) .. ' (.*)')
+  rows[#rows + 1], bytes = { page[i], tick, definition, failure or false }, bytes + #definition
 end
 return { now, rows, false }

@@ -18,6 +18,7 @@ while arguments_taken < #ARGV and has_budget() do
 end
 commit()
 for name, next_tick in pairs(advanced) do
+  redis.call('HDEL', schedule_errors, name)
   if next_tick == '' then
     remove_from(schedules, name)
   else

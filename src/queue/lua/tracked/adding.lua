@@ -12,17 +12,6 @@ local function next_new_job()
   return new
 end
 
-local function register(name)
-  local number = number_of(name)
-  if not number then
-    number = digits(redis.call('HINCRBY', tracked.state, 'groups', '1'))
-    redis.call('HSET', tracked.groups, name, number)
-    redis.call('HSETNX', tracked.state, 'since', digits(now))
-    redis.call('HSET', tracked.state, 'format', '1')
-  end
-  return number
-end
-
 local receivers
 
 -- The numbers of the groups that get a new job.
@@ -31,15 +20,16 @@ local function read_receivers()
     local _, groups = read_stream()
     receivers = {}
     for i, group in ipairs(groups) do
-      receivers[i] = register(group.name)
+      receivers[i] = number_of(group.name) or register(group.name)
     end
     if #groups == 0 then
       -- Version 0.1 deletes a group without its tracked jobs. The next group gets them.
-      local numbers = group_numbers()
-      if next(numbers) and not numbers[FIRST_GROUP] then
-        rename_group(next(numbers), FIRST_GROUP)
+      for name, number in pairs(group_numbers()) do
+        if not upkeep[number] and not number_seen_by(FIRST_GROUP) then
+          rename_group(name, FIRST_GROUP)
+        end
       end
-      receivers[1] = register(FIRST_GROUP)
+      receivers[1] = number_of(FIRST_GROUP) or register(FIRST_GROUP)
     end
   end
   return receivers

@@ -7,7 +7,7 @@ redis.call('HDEL', tracked.state, '')
 local id = next_arguments(1)
 local is_cancelled = false
 for _, number in pairs(group_numbers()) do
-  local job = load_job(number, id)
+  local job = upkeep[number] ~= DELETING and load_job(number, id)
   if job and job.state ~= 'running' then
     is_cancelled = true
     conclude(job, 'cancelled')

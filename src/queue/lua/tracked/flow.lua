@@ -9,6 +9,7 @@
 
 -- What `commit` has left to do.
 local backlog_changes, has_new_ready, soonest_timers, announcements, longest_keep = {}, {}, {}, {}, 0
+local has_forgotten = false
 
 local last_turn
 
@@ -22,8 +23,9 @@ local stream_groups, stream_tail
 
 local function read_stream()
   if not stream_groups then
-    stream_groups = groups_of(stream)
-    stream_tail = redis.call('XLEN', stream) > 0 and read_tail(stream_groups) or { millis = 0, serial = 0, length = 0 }
+    local length = redis.call('XLEN', stream)
+    stream_groups = groups_of(stream, length > 0)
+    stream_tail = length > 0 and read_tail(stream_groups, length) or { millis = 0, serial = 0, length = 0 }
     stream_tail.id = entry_id(stream_tail)
   end
   return stream_tail, stream_groups
@@ -33,12 +35,33 @@ local function group_numbers()
   return by_name(redis.call('HGETALL', tracked.groups))
 end
 
+local function count_backlog(job, change)
+  backlog_changes[job.group] = (backlog_changes[job.group] or 0) + change
+end
+
+-- What the groups share of a job: how many have yet to end it, whether all so far have succeeded,
+-- its uniqueness key and its batch. A job in one group without those two has no such record.
+local function read_shared(id)
+  local record = get(tracked.shared, id)
+  if record then
+    local groups, is_done, unique, batch = string.match(record, '^(%d+) (%d) (%S*) (%S*)$')
+    return groups and { groups = tonumber(groups), is_done = is_done == '1', unique = unique, batch = batch }
+  end
+end
+
+local function save_shared(id, shared)
+  local head = string.format('%d %d ', shared.groups, shared.is_done and 1 or 0)
+  set(tracked.shared, id, head .. shared.unique .. ' ' .. shared.batch)
+end
+
+local function share_with_another_group(id)
+  local shared = read_shared(id) or { groups = 1, is_done = true, unique = '', batch = '' }
+  shared.groups = shared.groups + 1
+  save_shared(id, shared)
+end
+
 -- The lines whose members have changed since the index was last written.
 local changed_lines = {}
-
-local function line_of(job)
-  return job.group .. ' line ' .. job.key .. ':'
-end
 
 local function leave_index(job)
   if job.state == 'line' then
@@ -49,11 +72,39 @@ local function leave_index(job)
   end
 end
 
-local function move(job, state, at)
-  leave_index(job)
+local function place(job, state, at)
   job.state, job.position = state, at
   set(tracked.index, member_of(job), true)
   save_job(job)
+end
+
+-- Gives a job to the new groups that lack it. A job that moves or ends calls this, since it could
+-- slip past their search of the index.
+local function copy_to_newcomers(job)
+  if upkeep[job.group] == DELETING or has_flag(job, CANCELLED) then
+    return
+  end
+  for number, task in pairs(upkeep) do
+    if task ~= DELETING and task ~= ADMITTING and not get(tracked.records, number .. ' ' .. job.id) then
+      local copy = {
+        group = number, id = job.id, attempts = '0', turn = (string.gsub(job.id, '%-t', '')), after = job.after,
+        holder = '', flags = has_flag(job, UNSEALED) and UNSEALED or '', rank = job.rank, keep = job.keep,
+        limit = job.limit, key = job.key, headers = job.headers, details = NO_DETAILS,
+      }
+      share_with_another_group(job.id)
+      count_backlog(copy, 1)
+      place(copy, 'delayed', job.state == 'delayed' and job.position or STAGED .. ':' .. copy.turn)
+    end
+  end
+end
+
+local function move(job, state, at)
+  local is_new = job.position == ''
+  leave_index(job)
+  place(job, state, at)
+  if not is_new and next(upkeep) then
+    copy_to_newcomers(job)
+  end
 end
 
 local function front_of_line(job, count)
@@ -65,9 +116,10 @@ local function front_of_line(job, count)
   return members(tracked.index, line, '\255', count)
 end
 
-local function make_ready(job)
+-- The job's own turn stays that of its arrival, from which its wait is counted.
+local function make_ready(job, turn)
   job.holder, has_new_ready[job.group] = '', true
-  move(job, 'ready', job.rank .. ':' .. job.turn)
+  move(job, 'ready', job.rank .. ':' .. (turn or job.turn))
 end
 
 -- `state` is 'delayed' or 'retrying'.
@@ -77,9 +129,7 @@ local function hold_until(job, state, time)
   move(job, state, time_text(time) .. ':' .. job.turn)
 end
 
--- For a job that is due. `after` is the entry of the last plain job that came before it.
-local function arrive(job, turn)
-  job.turn, job.after = turn or next_turn(), read_stream().id
+local function line_up(job)
   if job.key == '' then
     return make_ready(job)
   end
@@ -91,6 +141,15 @@ local function arrive(job, turn)
   end
   changed_lines[line_of(job)] = true
   move(job, 'line', job.key .. ':' .. job.turn)
+end
+
+-- For a job that is due. `after` is the entry of the last plain job that came before it.
+local function arrive(job, turn)
+  job.turn, job.after = turn or next_turn(), read_stream().id
+  if upkeep[job.group] then
+    return move(job, 'delayed', STAGED .. ':' .. job.turn)
+  end
+  line_up(job)
 end
 
 -- More than one lets a key catch up with a limit that was raised.
@@ -111,16 +170,12 @@ local function admit_next(job)
     if active >= tonumber(waiting.limit) then
       break
     end
-    active, waiting.turn = active + 1, next_turn()
-    make_ready(waiting)
+    active = active + 1
+    make_ready(waiting, next_turn())
   end
   if active ~= before then
     set(tracked.active, field, active > 0 and digits(active))
   end
-end
-
-local function count_backlog(job, change)
-  backlog_changes[job.group] = (backlog_changes[job.group] or 0) + change
 end
 
 -- A batch is named by its follow-up job. Its record has the jobs that have not ended, those that
@@ -143,21 +198,6 @@ local function save_batch(batch)
       arrive(job)
     end
   end
-end
-
--- What the groups share of a job: how many have yet to end it, whether all so far have succeeded,
--- its uniqueness key and its batch. A job in one group without those two has no such record.
-local function read_shared(id)
-  local record = get(tracked.shared, id)
-  if record then
-    local groups, is_done, unique, batch = string.match(record, '^(%d+) (%d) (%S*) (%S*)$')
-    return groups and { groups = tonumber(groups), is_done = is_done == '1', unique = unique, batch = batch }
-  end
-end
-
-local function save_shared(id, shared)
-  local head = string.format('%d %d ', shared.groups, shared.is_done and 1 or 0)
-  set(tracked.shared, id, head .. shared.unique .. ' ' .. shared.batch)
 end
 
 local function release_shared(id, is_done)
@@ -185,6 +225,9 @@ end
 
 -- Ends a job as 'done', 'cancelled' or 'dead'. Keeping a dead letter is up to the caller.
 local function conclude(job, state)
+  if state ~= 'cancelled' and next(upkeep) then
+    copy_to_newcomers(job)
+  end
   leave_index(job)
   set(tracked.records, job.group .. ' ' .. job.id, false)
   count_backlog(job, -1)
@@ -210,8 +253,31 @@ local function forget_ended(number, state, time, limit)
   for _, member in ipairs(expired) do
     set(ended.order, member, false)
     set(ended.records, number .. ' ' .. string.match(member, '%S+$'), false)
+    has_forgotten = true
   end
   return #expired < limit
+end
+
+-- Workers remove the ended jobs in steps. Expiry covers a queue that nobody uses any more, but it
+-- frees a key in one go, so it is put off for a century while the jobs are many.
+local function set_expiry_of_ended()
+  local many, century = 1000, 3155760000000
+  local count, ttl = redis.call('ZCARD', ended.order), redis.call('PTTL', ended.order)
+  local is_put_off, wanted = ttl > century / 2, nil
+  if count > many then
+    wanted = not is_put_off and century
+  elseif not is_put_off then
+    wanted = longest_keep > math.max(ttl, 0) and longest_keep
+  elseif count <= many / 2 then
+    wanted = 1
+    for _, member in ipairs(redis.call('ZRANGE', ended.order, '0', '-1')) do
+      wanted = math.max(wanted, string.match(member, '(%d+) %S+$') - now)
+    end
+  end
+  if wanted then
+    redis.call('PEXPIRE', ended.order, digits(wanted))
+    redis.call('PEXPIRE', ended.records, digits(wanted))
+  end
 end
 
 local function wake_workers(names)
@@ -239,10 +305,8 @@ local function commit()
   if last_turn then
     redis.call('HSET', tracked.state, 'turn', digits(last_turn))
   end
-  -- Workers remove the ended jobs one by one. This covers a queue that nobody uses any more.
-  if longest_keep > 0 and redis.call('PTTL', ended.order) < longest_keep then
-    redis.call('PEXPIRE', ended.order, digits(longest_keep))
-    redis.call('PEXPIRE', ended.records, digits(longest_keep))
+  if longest_keep > 0 or has_forgotten then
+    set_expiry_of_ended()
   end
   if next(backlog_changes) or next(has_new_ready) or next(soonest_timers) then
     local names = {}

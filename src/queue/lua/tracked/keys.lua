@@ -11,29 +11,12 @@ local ended = next_job_set()
 -- Stands for the group that will be created first.
 local FIRST_GROUP = ''
 
-local function rename_group(from, to)
-  for _, key in ipairs({ tracked.groups, tracked_backlog }) do
-    local value = redis.call('HGET', key, from)
-    if value then
-      redis.call('HSET', key, to, value)
-      redis.call('HDEL', key, from)
-    end
-  end
-end
+-- What is left to do for new and deleted groups, by their numbers: see upkeep.lua.
+local upkeep = redis.call('HGET', tracked.state, 'upkeep')
+upkeep = upkeep and cjson.decode(upkeep) or {}
+local COPYING, ADMITTING, DELETING = 'copying ', 'admitting', 'deleting'
 
--- The number of a group that exists, or false if it has never had a tracked job.
-local function number_of(name)
-  local number = redis.call('HGET', tracked.groups, name)
-  if not number then
-    number = redis.call('HGET', tracked.groups, FIRST_GROUP)
-    if number then
-      rename_group(FIRST_GROUP, name)
-    end
-  end
-  return number
-end
-
--- As `number_of` for a reader, who sees the jobs that the group would get if it was created now.
+-- The group's number, or false. A group that is not there yet sees the jobs kept for the first.
 local function number_seen_by(name)
   return redis.call('HGET', tracked.groups, name) or redis.call('HGET', tracked.groups, FIRST_GROUP)
 end

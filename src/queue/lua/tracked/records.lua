@@ -120,6 +120,10 @@ local function member_of(job)
   return job.group .. ' ' .. job.state .. ' ' .. job.position .. ' ' .. job.id
 end
 
+local function line_of(job)
+  return job.group .. ' line ' .. job.key .. ':'
+end
+
 -- The job that a member of the index stands for. A member without its record is dropped.
 local function job_of(member)
   local job = load_job(string.match(member, '^(%d+) .* (%S+)$'))
@@ -147,4 +151,7 @@ end
 
 -- The time of a job that no timer will start.
 local NEVER = '9999999999999'
+
+-- The time of a job that is due, in a new group that has yet to put its jobs in order.
+local STAGED = '0000000000000'
 

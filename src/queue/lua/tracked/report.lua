@@ -2,10 +2,11 @@
 -- Reply: for each job an outcome as in the plain report, or 'cancelled'. It may stop short, and the
 --        other jobs must then be sent again.
 
--- Whether Redis has lost its data since the job was enqueued. Its handler then has the only copy.
+-- Whether Redis has no trace of a job. A worker says that a job runs only while it trusts its lease,
+-- so no other can have ended it: Redis has lost it, and the handler has the only copy.
 local function has_vanished(id)
-  local since = tonumber(redis.call('HGET', tracked.state, 'since'))
-  return not since or since > tonumber(string.match(id, '^%d+'))
+  return redis.call('HEXISTS', dead_tracked, id) == 0
+    and not (number and redis.call('HEXISTS', ended.records, number .. ' ' .. id) == 1)
 end
 
 local replies, has_running = {}, false
@@ -26,14 +27,14 @@ local function take_shortcut()
   return count == SHORTCUT_SIZE
 end
 
-while number and has_budget() and take_shortcut() do end
+while number and not next(upkeep) and has_budget() and take_shortcut() do end
 while arguments_taken < #ARGV and (has_budget() or not replies[1]) do
   -- There is one more verdict than for plain jobs: 'progress'. The detail of 'done' is the result.
   local serial, id, verdict, detail = next_arguments(4)
   local job, is_running = number and load_job(number, id), verdict == 'running' or verdict == 'progress'
   local outcome
   if not job or job.holder ~= token .. '.' .. serial then
-    outcome = is_running and has_vanished(id) and 'running' or 'lost'
+    outcome = is_running and not job and has_vanished(id) and 'running' or 'lost'
   elseif not is_running then
     outcome = settle(job, verdict, detail)
   else

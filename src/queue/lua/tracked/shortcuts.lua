@@ -59,7 +59,7 @@ local function start_all(ready, holder, may_start, taken)
 end
 
 -- The record of a job whose key runs one at a time.
-local IN_LINE = '^line ([^ ]+) ([^ ]+) [^ ]*() [^ ]*  [^ ]* ([^ ]+) [^ ]+ 1 '
+local IN_LINE = '^line ([^ ]+) ()[^ ]+ [^ ]* [^ ]*  [^ ]* ([^ ]+) [^ ]+ 1 '
 
 -- As `admit_next`, for each of `jobs`.
 local function admit_all(jobs)
@@ -82,12 +82,11 @@ local function admit_all(jobs)
   local fields, records = read_records(ids)
   local left, ready, written = {}, {}, {}
   for i = 1, #ids do
-    local stored_at, attempts, rest, rank = match(records[i], IN_LINE)
+    local stored_at, rest, rank = match(records[i], IN_LINE)
     if stored_at and prefix .. 'line ' .. stored_at .. ' ' .. ids[i] == fronts[i] then
-      local turn, at = next_turn(), #written
-      local head = 'ready ' .. rank .. ':' .. turn .. ' '
+      local head, at = 'ready ' .. rank .. ':' .. next_turn() .. ' ', #written
       left[#left + 1], ready[at + 1], ready[at + 2] = fronts[i], '0', prefix .. head .. ids[i]
-      written[at + 1], written[at + 2] = fields[i], head .. attempts .. ' ' .. turn .. sub(records[i], rest)
+      written[at + 1], written[at + 2] = fields[i], head .. sub(records[i], rest)
       has_new_ready[number] = true
     else
       others[#others + 1] = owners[i]

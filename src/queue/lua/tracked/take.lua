@@ -5,7 +5,7 @@
 -- The receipt has the serial number of this worker's last take, and the jobs that it gave.
 local receipt_key = next_keys(1)
 local room, serial, last_received = next_arguments(3)
-if not number then
+if not number or upkeep[number] then
   return { {}, 0, -1, 0, 0 }
 end
 

@@ -2,20 +2,26 @@
 
 -- A job's holder is the worker's token and the serial number of the take.
 local token, lease = next_arguments(2)
-local number = number_of(group_name)
+local number = number_seen_by(group_name)
 local deadline = time_text(now + lease)
 
--- The dead letter is a plain one, which every release can read. The record is kept for a requeue.
+-- The dead letter is a plain one, which every release can read. The record is kept for a requeue,
+-- with the job's unique key and its batch in place of a position.
 local function bury(job, reason)
+  local shared = read_shared(job.id)
   add_to(dead, now, { id = job.id, attempts = tonumber(job.attempts), reason = reason, body = body_of(job) })
   conclude(job, 'dead')
+  if shared then
+    job.position = (string.match(shared.unique, '^unique:.*') or '') .. '/' .. (shared.batch ~= job.id and shared.batch or '')
+  end
   redis.call('HSET', dead_tracked, job.id, encode(job))
   return 'dead'
 end
 
 -- Ends a run. The verdicts and outcomes are those of report.lua.
 local function settle(job, verdict, detail)
-  if verdict ~= 'released' and verdict ~= 'postponed' then
+  local offer = verdict == 'undecodable' and next_offer(job.id)
+  if verdict ~= 'released' and verdict ~= 'postponed' and not offer then
     job.attempts = digits(job.attempts + 1)
   end
   if has_flag(job, CANCELLED) then
@@ -35,7 +41,10 @@ local function settle(job, verdict, detail)
     return verdict
   end
   set_detail(job, REASON, detail)
-  if verdict == 'hopeless' or tonumber(job.attempts) >= max_attempts then
+  if offer then
+    hold_until(job, 'retrying', offer)
+    return 'postponed'
+  elseif verdict == 'hopeless' or tonumber(job.attempts) >= max_attempts then
     return bury(job, detail)
   end
   hold_until(job, 'retrying', retry_time(tonumber(job.attempts)))
