@@ -5,11 +5,9 @@ use std::time::Duration;
 use futures_util::TryFutureExt;
 use tower::{BoxError, service_fn};
 
-// For `work!` in the module below.
-use {::current, ::release};
-
-use super::first::queue::NewJob;
-use crate::support::{HOUR, SIZES, Server, text, until};
+use super::first::queue::{NewJob, Schedule};
+use super::second::queue as other;
+use crate::support::{HOUR, PATIENCE, SIZES, Server, text, until};
 
 /// The value and attempt of each run.
 type Runs = Arc<Mutex<Vec<(String, u32)>>>;
@@ -30,7 +28,7 @@ macro_rules! work {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
         };
-        let working = tokio::time::timeout(crate::support::PATIENCE, $worker.run(handler, enough));
+        let working = tokio::time::timeout(PATIENCE, $worker.run(handler, enough));
         working.await.expect("jobs are missing").unwrap();
         std::mem::take(&mut *runs.lock().unwrap())
     }};
@@ -49,7 +47,7 @@ async fn a_worker_runs_the_jobs_that_the_other_enqueued() {
     }
     let later = NewJob::new(text(1)).delay(HOUR).deduplicate("once", HOUR);
     let original = first.enqueue_job(&later).await.unwrap();
-    let again = super::second::queue::NewJob::new(text(1)).deduplicate("once", HOUR);
+    let again = other::NewJob::new(text(1)).deduplicate("once", HOUR);
     let again = second.enqueue_job(&again).await.unwrap();
     assert!(again.is_duplicate());
     assert_eq!(again.id().as_str(), original.id().as_str());
@@ -100,97 +98,186 @@ async fn a_list_gives_what_the_other_pushed_in_order() {
     }
 }
 
-/// Only the working tree has tracked jobs, so these are the same in both orders.
-mod tracked {
-    use ::current::queue::{JobState, NewJob, Queue, Schedule};
+fn values(runs: Vec<(String, u32)>) -> Vec<String> {
+    runs.into_iter().map(|(value, _)| value).collect()
+}
 
-    use super::*;
-    use crate::support::PATIENCE;
+#[tokio::test]
+async fn a_batch_with_keys_passes_from_one_to_the_other_in_order() {
+    let server = Server::start().await;
+    let (first, second) = each_version!(server, |redis| layers::queue::Queue::new(&redis, "mail"));
+    let keyed = |value: &str| NewJob::new(value.to_owned()).ordering_key("k");
+    let jobs = [
+        keyed("a"),
+        keyed("b").priority(1),
+        keyed("c").unique("c"),
+        keyed("d"),
+    ];
+    let (follow_up, _jobs) = first.enqueue_batch(jobs, "after".to_owned()).await.unwrap();
+    let again = other::NewJob::new(String::new()).unique("c");
+    assert!(second.enqueue_job(&again).await.unwrap().is_duplicate());
 
-    async fn queues(server: &Server) -> (release::queue::Queue<String>, Queue<String>) {
-        let old = release::Redis::builder()
-            .timeout(PATIENCE)
-            .connect(server.url());
-        let new = current::Redis::builder()
-            .timeout(PATIENCE)
-            .connect(server.url());
-        (
-            release::queue::Queue::new(&old.await.unwrap(), "mail"),
-            Queue::new(&new.await.unwrap(), "mail"),
-        )
-    }
-
-    #[tokio::test]
-    async fn the_releases_worker_leaves_them_to_ours() {
-        let server = Server::start().await;
-        let (old, new) = queues(&server).await;
-        let keyed = |value: &str| NewJob::new(value.to_owned()).ordering_key("k");
-        let jobs = [keyed("a"), keyed("b").priority(1), keyed("c")];
-        new.enqueue_batch(jobs, "after".to_owned()).await.unwrap();
-        new.schedule("s", Schedule::every(HOUR * 24 * 365), String::new())
-            .await
-            .unwrap();
-        for _ in 0..2 {
-            new.enqueue(&"plain".to_owned()).await.unwrap();
-            let runs = work!(release, old.worker("senders"), 1, Ok(()));
-            assert_eq!(runs, [("plain".to_owned(), 1)]);
-            old.trim().await.unwrap();
-            // The release knows nothing of the group's tracked jobs, and must not delete them.
-            assert!(old.group("senders").delete().await.unwrap());
+    // Each goes on with the line that the other has moved up.
+    let mut order = Vec::new();
+    while first.depth().await.unwrap() > 0 {
+        order.extend(values(work!(second, second.worker("senders"), 1, Ok(()))));
+        if first.depth().await.unwrap() > 0 {
+            order.extend(values(work!(first, first.worker("senders"), 1, Ok(()))));
         }
-
-        let runs = work!(current, new.worker("senders"), 4, Ok(()));
-        assert_eq!(
-            Vec::from_iter(runs.iter().map(|run| &run.0)),
-            ["a", "b", "c", "after"]
-        );
-        assert_eq!(new.schedules(0, 9).await.unwrap().len(), 1);
     }
+    assert_eq!(order, ["a", "b", "c", "d", "after"]);
+    let id = follow_up.id().as_str().parse().unwrap();
+    let status = second.group("senders").status(&id).await.unwrap().unwrap();
+    assert!(status.headers().any(|header| header == ("batch-done", "4")));
+    assert!(!second.enqueue_job(&again).await.unwrap().is_duplicate());
+}
 
-    #[tokio::test]
-    async fn the_release_requeues_a_tracked_dead_letter_as_a_plain_job() {
-        let server = Server::start().await;
-        let (old, new) = queues(&server).await;
-        let job = NewJob::new("a".to_owned())
-            .ordering_key("k")
-            .header("x", "y");
-        let id = new.enqueue_job(&job).await.unwrap().id().clone();
-        work!(
-            current,
-            new.worker("senders").max_attempts(1),
-            1,
-            Err("no such address")
-        );
+#[tokio::test]
+async fn workers_of_both_share_the_lines_of_a_backlog() {
+    const JOBS: usize = 2_000;
+    let server = Server::start().await;
+    let (first, second) = each_version!(server, |redis| layers::queue::Queue::new(&redis, "mail"));
+    let job = |value: usize| NewJob::new(value).ordering_key((value % 50).to_string());
+    let outcomes = first.enqueue_many((0..JOBS).map(job)).await;
+    assert!(outcomes.iter().all(Result::is_ok));
 
-        let letter = &old.group("senders").dead_letters(0, 9).await.unwrap()[0];
-        assert_eq!(
-            (letter.id().as_str(), letter.value().unwrap()),
-            (id.as_str(), "a".to_owned())
-        );
-        assert!(old.group("senders").requeue(letter.id()).await.unwrap());
-        let status = new.group("senders").status(&id).await.unwrap().unwrap();
-        assert_eq!(status.state(), JobState::Retrying);
-        assert_eq!(
-            work!(release, old.worker("senders"), 1, Ok(())),
-            [("a".to_owned(), 1)]
-        );
+    let runs = Arc::new(Mutex::new(Vec::new()));
+    macro_rules! run {
+        ($queue:ident) => {{
+            let noted = Arc::clone(&runs);
+            let is_drained = until("all have run", async || $queue.depth().await.unwrap() == 0);
+            $queue.worker("senders").run_fn(
+                move |job| {
+                    noted.lock().unwrap().push(*job.value());
+                    async { Ok(()) }
+                },
+                is_drained,
+            )
+        }};
     }
-
-    #[tokio::test]
-    async fn the_releases_worker_skips_a_plain_job_that_we_cancelled() {
-        let server = Server::start().await;
-        let (old, new) = queues(&server).await;
-        let cancelled = old.enqueue(&"cancelled".to_owned()).await.unwrap();
-        assert!(
-            new.cancel(&cancelled.id().as_str().parse().unwrap())
-                .await
-                .unwrap()
-        );
-        old.enqueue(&"kept".to_owned()).await.unwrap();
-        assert_eq!(
-            work!(release, old.worker("senders"), 1, Ok(())),
-            [("kept".to_owned(), 1)]
-        );
-        assert_eq!(old.depth().await.unwrap(), 0);
+    let (one, another) = tokio::join!(run!(first), run!(second));
+    assert!(one.is_ok() && another.is_ok());
+    let runs: Vec<usize> = runs.lock().unwrap().clone();
+    for key in 0..50 {
+        let line = runs.iter().copied().filter(|value| value % 50 == key);
+        assert!(line.eq((key..JOBS).step_by(50)), "key {key}");
     }
+}
+
+#[tokio::test]
+async fn a_tracked_dead_letter_is_requeued_by_the_other() {
+    let server = Server::start().await;
+    let (first, second) = each_version!(server, |redis| layers::queue::Queue::<String>::new(
+        &redis, "mail"
+    ));
+    let job = NewJob::new("a".to_owned())
+        .ordering_key("k")
+        .unique("a")
+        .header("x", "y");
+    let id = first.enqueue_job(&job).await.unwrap().id().clone();
+    let worker = first.worker("senders").max_attempts(1);
+    work!(first, worker, 1, Err("no such address"));
+
+    let group = second.group("senders");
+    let letter = &group.dead_letters(0, 9).await.unwrap()[0];
+    assert!(group.requeue(letter.id()).await.unwrap());
+    let runs = work!(first, first.worker("senders"), 1, Ok(()));
+    assert_eq!(runs, [("a".to_owned(), 1)]);
+    let status = first.group("senders").status(&id).await.unwrap().unwrap();
+    assert_eq!(status.state().to_string(), "done");
+    assert!(status.headers().eq([("x", "y")]));
+    assert!(!first.enqueue_job(&job).await.unwrap().is_duplicate());
+}
+
+#[tokio::test]
+async fn a_worker_skips_the_jobs_that_the_other_cancelled() {
+    let server = Server::start().await;
+    let (first, second) = each_version!(server, |redis| layers::queue::Queue::<String>::new(
+        &redis, "mail"
+    ));
+    let job = |value: &str| NewJob::new(value.to_owned());
+    for job in [job("kept"), job("plain"), job("tracked").track(HOUR)] {
+        let id = first.enqueue_job(&job).await.unwrap().id().to_string();
+        if first.depth().await.unwrap() > 1 {
+            assert!(second.cancel(&id.parse().unwrap()).await.unwrap());
+        }
+    }
+    first.enqueue(&"later".to_owned()).await.unwrap();
+    let runs = work!(first, first.worker("senders").concurrency(1), 2, Ok(()));
+    assert_eq!(values(runs), ["kept", "later"]);
+    assert_eq!(second.depth().await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn groups_that_the_other_creates_and_deletes_lose_and_hold_nothing() {
+    let server = Server::start().await;
+    let (first, second) = each_version!(server, |redis| layers::queue::Queue::new(&redis, "mail"));
+    for name in ["senders", "old"] {
+        first.group(name).create().await.unwrap();
+    }
+    let job = |value: usize| NewJob::new(value.to_string()).unique(value.to_string());
+    let outcomes = first.enqueue_many((0..600).map(job)).await;
+    assert!(outcomes.iter().all(Result::is_ok));
+    second.group("new").create().await.unwrap();
+    assert!(second.group("old").delete().await.unwrap());
+    first.enqueue_job(&job(600)).await.unwrap();
+
+    assert_eq!(
+        work!(first, first.worker("senders"), 601, Ok(())).len(),
+        601
+    );
+    // The release gives a new group only the jobs that come after it.
+    let is_drained = until("all have run", async || first.depth().await.unwrap() == 0);
+    let worker = first.worker("new");
+    worker.run_fn(async |_| Ok(()), is_drained).await.unwrap();
+    let held = |key: &Vec<u8>| {
+        [&b":unique"[..], b":bodies"]
+            .iter()
+            .any(|it| key.ends_with(it))
+    };
+    assert!(!server.keys().iter().any(held));
+    let again = other::NewJob::new(String::new()).unique("0");
+    assert!(!second.enqueue_job(&again).await.unwrap().is_duplicate());
+}
+
+#[tokio::test]
+async fn workers_of_both_enqueue_each_tick_once() {
+    let server = Server::start().await;
+    let (first, second) = each_version!(server, |redis| {
+        layers::queue::Queue::<u32>::new(&redis, "mail")
+    });
+    // This group has no workers, so it keeps all that was enqueued.
+    let witness = second.group("witness");
+    witness.create().await.unwrap();
+    let pause = Duration::from_millis(100);
+    first
+        .schedule("often", Schedule::every(pause), 1)
+        .await
+        .unwrap();
+    let berlin = Schedule::cron("30 2 1 1 *").time_zone("Europe/Berlin");
+    first.schedule("yearly", berlin.clone(), 2).await.unwrap();
+
+    let ticks = |count| {
+        let witness = &witness;
+        until("it has ticked", async move || {
+            witness.stats().await.unwrap().waiting() >= count
+        })
+    };
+    let (one, another) = tokio::join!(
+        first.worker("senders").run_fn(async |_| Ok(()), ticks(6)),
+        second.worker("senders").run_fn(async |_| Ok(()), ticks(12)),
+    );
+    assert!(one.is_ok() && another.is_ok());
+    let page = witness
+        .jobs(other::JobState::Waiting, None, 100)
+        .await
+        .unwrap();
+    let headers = page.jobs().iter().flat_map(|job| job.headers());
+    let ticks = headers.filter(|(name, _)| *name == "tick");
+    let ticks = Vec::from_iter(ticks.map(|(_, tick)| tick.parse::<u64>().unwrap()));
+    assert!(ticks.len() >= 12 && ticks.windows(2).all(|pair| pair[1] == pair[0] + 100));
+
+    assert!(second.unschedule("often").await.unwrap());
+    let listed = second.schedules(0, 9).await.unwrap();
+    assert_eq!(listed[0].schedule().to_string(), berlin.to_string());
 }
