@@ -53,7 +53,7 @@ struct Details {
     message: Cow<'static, str>,
     source: Option<Arc<dyn StdError + Send + Sync>>,
     may_have_run: bool,
-    is_overload: bool,
+    is_tolerable: bool,
 }
 
 impl Error {
@@ -63,7 +63,7 @@ impl Error {
             message: message.into(),
             source: None,
             may_have_run: matches!(kind, ErrorKind::TimedOut | ErrorKind::Redis),
-            is_overload: false,
+            is_tolerable: true,
         }))
     }
 
@@ -77,7 +77,7 @@ impl Error {
         let mut error = Self::new(kind, format!("{message}: {source}"));
         let details = Arc::make_mut(&mut error.0);
         if let Some(Self(cause)) = source.downcast_ref() {
-            (details.may_have_run, details.is_overload) = (cause.may_have_run, cause.is_overload);
+            (details.may_have_run, details.is_tolerable) = (cause.may_have_run, cause.is_tolerable);
         }
         details.source = Some(source.into());
         error
@@ -86,9 +86,13 @@ impl Error {
     /// Refuses work, before anything is sent, because too much of its own kind is waiting.
     pub(crate) fn overload() -> Self {
         let message = "too many operations are already waiting for Redis; try again later";
-        let mut error = Self::new(ErrorKind::Unavailable, message);
-        Arc::make_mut(&mut error.0).is_overload = true;
-        error
+        Self::new(ErrorKind::Unavailable, message).not_tolerated()
+    }
+
+    /// Marks a refusal of our own, past which no `on_failure` lets a request through.
+    pub(crate) fn not_tolerated(mut self) -> Self {
+        Arc::make_mut(&mut self.0).is_tolerable = false;
+        self
     }
 
     pub(crate) fn with_may_have_run(mut self, may_have_run: bool) -> Self {
@@ -139,8 +143,8 @@ impl Error {
         self.0.may_have_run
     }
 
-    pub(crate) fn is_overload(&self) -> bool {
-        self.0.is_overload
+    pub(crate) fn is_tolerable(&self) -> bool {
+        self.0.is_tolerable
     }
 }
 

@@ -102,7 +102,7 @@ impl Assembly {
     }
 
     fn finish(mut self, topology: Arc<Topology>) -> Result<Redis> {
-        self.spawn(warn_of_eviction(Arc::clone(&topology)));
+        self.spawn(inspect_first_master(Arc::clone(&topology)));
         let (prefix, database) = (self.builder.prefix, self.options.database.unwrap_or(0));
         Redis::new(topology, prefix, database, self.runtime, self.tasks)
     }
@@ -218,7 +218,7 @@ fn hosts(servers: &[ConnectionInfo]) -> impl Iterator<Item = String> {
 }
 
 /// Looks once, as soon as a master answers.
-async fn warn_of_eviction(topology: Arc<Topology>) {
+async fn inspect_first_master(topology: Arc<Topology>) {
     loop {
         if topology.discovered().await.is_ok()
             && let Some(master) = topology.masters().first()

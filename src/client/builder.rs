@@ -45,6 +45,7 @@ impl Default for RedisBuilder {
                 timeout: Duration::from_millis(500),
                 pool_size: 1,
                 is_sharded: None,
+                accepts_eviction: false,
             },
             subscriber_url: None,
             credentials: None,
@@ -89,6 +90,16 @@ impl RedisBuilder {
     /// handle finds out by asking. A `redis+cluster://` handle is always sharded.
     pub fn sharded(mut self, is_sharded: bool) -> Self {
         self.config.is_sharded = Some(is_sharded);
+        self
+    }
+
+    /// With `true`, every pattern works on a server that evicts keys when it is full, and may then
+    /// lose a lock, a count, a job or a user's list of sessions.
+    ///
+    /// By default only the patterns that stay right under the server's `maxmemory-policy` work
+    /// there. The others fail with [`Config`](crate::ErrorKind::Config).
+    pub fn accept_eviction(mut self, accepts: bool) -> Self {
+        self.config.accepts_eviction = accepts;
         self
     }
 

@@ -29,6 +29,7 @@ pub(super) struct Config {
     pub(super) pool_size: u32,
     /// `None` leaves it to a probe.
     pub(super) is_sharded: Option<bool>,
+    pub(super) accepts_eviction: bool,
 }
 
 #[derive(Clone)]

@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 use redis::{Pipeline, Value};
 use tokio::time::Instant;
 
+use super::eviction::Evicts;
 use super::failure;
 use super::handle::Redis;
 use super::keyspace::{KeyName, Keyspace};
@@ -103,7 +104,7 @@ impl Redis {
         };
         Ok(Health {
             latency,
-            may_evict: facts.may_evict,
+            may_evict: facts.evicts != Evicts::Nothing,
             write_refusal,
         })
     }

@@ -74,7 +74,7 @@ impl Options {
     /// Applies `on_failure` to an error from Redis: `Ok` lets the request through.
     pub(crate) fn tolerate(&self, error: Error) -> Result<(), Rejection> {
         // Otherwise a flood could switch the protection off.
-        if self.on_failure == OnFailure::Refuse || error.is_overload() {
+        if self.on_failure == OnFailure::Refuse || !error.is_tolerable() {
             return Err(error.into());
         }
         // The handle logs an outage once, for all layers.

@@ -11,6 +11,7 @@ use super::addition::priority_of;
 use super::entry;
 use super::headers::Headers;
 use super::job_id::{JobId, time_at};
+use crate::codec;
 use crate::codec::Codec;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -169,15 +170,8 @@ impl<T: 'static> JobStatus<T> {
 }
 
 fn from_json<V: DeserializeOwned>(failure: &str, json: &str) -> Result<Option<V>> {
-    let value = (!json.is_empty()).then(|| serde_json::from_str(json));
-    // serde's own text can quote the value.
-    value.transpose().map_err(|cause| {
-        let (name, column) = (std::any::type_name::<V>(), cause.column());
-        Error::new(
-            ErrorKind::Codec,
-            format!("{failure} as `{name}`, at column {column}"),
-        )
-    })
+    let value = (!json.is_empty()).then(|| codec::from_json(json.as_bytes()));
+    (value.transpose()).map_err(|cause| Error::caused_by(ErrorKind::Codec, failure, cause))
 }
 
 impl<T> fmt::Debug for JobStatus<T> {

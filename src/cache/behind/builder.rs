@@ -96,14 +96,6 @@ impl<V: Clone + Send + Sync + 'static> WriteBehindBuilder<V> {
         self
     }
 
-    /// With `true`, writes are taken on a Redis whose `maxmemory-policy` may evict any key, and so
-    /// lose them before they are flushed. By default they fail there with
-    /// [`Config`](crate::ErrorKind::Config).
-    pub fn accept_eviction(mut self, accepts: bool) -> Self {
-        self.config.accepts_eviction = accepts;
-        self
-    }
-
     /// Starts to flush in the background, also what earlier processes left pending.
     ///
     /// Fails with [`Config`](crate::ErrorKind::Config) if an option is out of range.

@@ -14,7 +14,6 @@ pub(super) struct Config {
     pub(super) write_timeout: Duration,
     pub(super) lease: Duration,
     pub(super) drops_unknown_fields: bool,
-    pub(super) accepts_eviction: bool,
 }
 
 impl Default for Config {
@@ -28,7 +27,6 @@ impl Default for Config {
             write_timeout: Duration::from_secs(30),
             lease: Duration::from_secs(10),
             drops_unknown_fields: false,
-            accepts_eviction: false,
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::cache::invalidator::InvalidateOnDrop;
 use crate::cache::load::{Load, Loaded};
 use crate::cache::source::AnyLoader;
 use crate::client::Backoff;
+use crate::client::Evicts;
 use crate::codec::Fidelity;
 use crate::error::{Error, ErrorKind, Result};
 use crate::shutdown::Flush;
@@ -131,12 +132,8 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
         let read_back = decode(&*engine.config.codec, &engine.encode(value)?)?;
         let bytes = engine.encode(read_back.as_ref())?;
         engine.check_size(&bytes)?;
-        if !self.flusher().config.accepts_eviction && engine.config.redis.evicts_any_key().await? {
-            return Err(Error::config(
-                "Redis may evict pending writes: set its maxmemory-policy to noeviction or volatile-lru \
-                 and restart the application, or set `accept_eviction(true)`",
-            ));
-        }
+        let redis = &engine.config.redis;
+        (redis.refuse_eviction(Evicts::AnyKey, "pending writes")).await?;
         let is_open = self.0.is_open.read().await;
         if !*is_open {
             let message = "the write-behind cache was shut down";

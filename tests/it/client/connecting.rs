@@ -185,15 +185,12 @@ async fn the_applications_pool_needs_no_checkout_and_recovers() {
 
 #[tokio::test]
 async fn an_evicting_server_is_reported() {
-    let log = Log::capture();
     let safe = Backend::private_with(&["--maxmemory", "100mb"]).patient();
     assert!(!safe.connect().await.health().await.unwrap().may_evict());
-    assert_eq!(log.count("noeviction"), 0);
 
     safe.run(("CONFIG", "SET", "maxmemory-policy", "volatile-lru"));
     let redis = safe.connect().await;
     assert!(redis.health().await.unwrap().may_evict());
-    eventually("it warns", async || log.count("noeviction") == 1).await;
 }
 
 #[test]

@@ -54,8 +54,10 @@ async fn a_server_that_may_evict_pending_writes_is_refused_unless_accepted() {
     ] {
         let arguments = ["--maxmemory", "100mb", "--maxmemory-policy", policy];
         let backend = Backend::private_with(&arguments).patient();
-        let builder = builder(&backend, &Database::default()).await;
-        let behind = builder.accept_eviction(accepts).start().unwrap();
+        let redis = backend.builder().accept_eviction(accepts);
+        let cache = super::numbers(&redis.connect(backend.url()).await.unwrap());
+        let behind = redis_layers::cache::WriteBehind::builder(cache, Database::default());
+        let behind = behind.start().unwrap();
         let refusal = behind.set("k", &1).await.err().map(|error| error.kind());
         assert_eq!(refusal, (!is_taken).then_some(ErrorKind::Config));
     }
