@@ -52,8 +52,10 @@ async fn main() -> ExitCode {
 async fn serve(redis: Redis, stopping: CancellationToken) -> Result<(), BoxError> {
     let upstream = Upstream::from_env()?;
 
-    // A proxy has no TTL of its own: the upstream's headers decide.
+    // A proxy has no TTL of its own: the upstream's headers decide. It also leaves it to the
+    // upstream to say `private`, or to name in `Vary` the request headers that it reads.
     let cache = CacheLayer::new(&redis, "proxy", Duration::ZERO)
+        .ignore_headers(["*"])
         .heuristic_freshness(Duration::from_secs(60 * 60))
         .stale_if_error(Duration::from_secs(60))
         .targeted_field("cdn-cache-control")

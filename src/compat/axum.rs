@@ -5,17 +5,14 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 
 use crate::error::Error;
-use crate::middleware::{Protocol, Rejection, RejectionKind};
+use crate::middleware::{Rejection, RejectionKind};
 
 pub(crate) fn extension<T: Clone + Send + Sync + 'static>(
     request: &Parts,
     missing: &'static str,
 ) -> Result<T, Rejection> {
-    request.extensions.get::<T>().cloned().ok_or_else(|| {
-        Rejection::new(RejectionKind::Internal, missing)
-            .for_protocol(Protocol::of(&request.headers))
-            .before_handler()
-    })
+    let found = request.extensions.get::<T>().cloned();
+    found.ok_or_else(|| Rejection::new(RejectionKind::Internal, missing).of_request(request))
 }
 
 impl IntoResponse for Rejection {

@@ -9,22 +9,10 @@ mod tonic;
 
 use std::any::Any;
 
-use http::Extensions;
-
-use crate::error::Error;
-use crate::middleware::{Rejection, StallLimit};
+use crate::middleware::StallLimit;
 
 #[cfg(feature = "axum08")]
 pub(crate) use self::axum::extension;
-
-/// The error of ours behind a response, such as one that a handler returned with `?`.
-pub(crate) fn error_behind(response: &Extensions) -> Option<&Error> {
-    #[cfg(feature = "tonic014")]
-    if let Some(error) = tonic::error_behind(response) {
-        return Some(error);
-    }
-    response.get::<Rejection>()?.error()
-}
 
 /// Makes a request body of axum or tonic fail once its client stalls. Others are left as they are.
 pub(crate) fn limit_stalls(body: &mut dyn Any, mut limit: impl FnMut() -> StallLimit) {

@@ -2,18 +2,11 @@
 
 use std::sync::Arc;
 
-use http::Extensions;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
 use crate::error::Error;
 use crate::middleware::Rejection;
-
-/// tonic leaves a method's `Status` in the extensions of its response.
-pub(super) fn error_behind(response: &Extensions) -> Option<&Error> {
-    let source = std::error::Error::source(response.get::<Status>()?)?;
-    (source.downcast_ref()).or_else(|| source.downcast_ref::<Rejection>()?.error())
-}
 
 /// Answers as a layer would, so that handlers can use `?`.
 impl From<Rejection> for Status {

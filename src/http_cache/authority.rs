@@ -3,12 +3,14 @@
 //! Every claim counts, since a handler may believe any of them. So nobody needs to be trusted: a
 //! client that lies gets an entry of its own.
 
-use http::header::{FORWARDED, HOST};
+use http::header::HOST;
 use http::request::Parts;
 use http::uri::Scheme;
 
 use super::config::Config;
-use super::policy::fields::{cut, members, number};
+use super::policy::fields::{members, number};
+use super::url::Url;
+use crate::middleware::forwarded::{HOST_FIELDS, forwarded, reported_hosts};
 use crate::middleware::original_uri;
 use crate::middleware::stored_response::put_piece;
 
@@ -24,8 +26,23 @@ const SCHEME_FIELDS: [&str; 8] = [
     "x-url-scheme",
 ];
 
-pub(super) fn may_report_scheme(header: &str) -> bool {
-    header == "forwarded" || SCHEME_FIELDS.contains(&header)
+/// The fields besides `Forwarded` in which proxies report the path as the client sent it.
+const PATH_FIELDS: [&str; 6] = [
+    "x-envoy-original-path",
+    "x-forwarded-prefix",
+    "x-forwarded-uri",
+    "x-original-uri",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+const PORT_FIELD: &str = "x-forwarded-port";
+
+pub(super) fn is_report(header: &str) -> bool {
+    matches!(header, "forwarded" | PORT_FIELD)
+        || [&SCHEME_FIELDS[..], &HOST_FIELDS, &PATH_FIELDS]
+            .iter()
+            .any(|fields| fields.contains(&header))
 }
 
 pub(super) fn hosts(request: &Parts) -> impl Iterator<Item = &[u8]> {
@@ -63,30 +80,52 @@ pub(super) fn push_scheme(out: &mut Vec<u8>, request: &Parts) {
     }
 }
 
-pub(super) fn push_reported_schemes(out: &mut Vec<u8>, request: &Parts) {
-    let mut push = |name: &str, values: Vec<&[u8]>| {
+/// What proxies say of the URL that the client asked for.
+pub(super) fn push_reports(out: &mut Vec<u8>, config: &Config, request: &Parts) {
+    let headers = &request.headers;
+    let mut push = |name: &str, values: Vec<&[u8]>, folds_case: bool| {
         if values.iter().any(|value| !value.is_empty()) {
-            let report = [name.as_bytes(), b":", &values.join(&b',')].concat();
-            push_marked(out, b'r', &report.to_ascii_lowercase());
+            let mut report = [name.as_bytes(), b":", &values.join(&b',')].concat();
+            if folds_case {
+                report.make_ascii_lowercase();
+            }
+            push_marked(out, b'r', &report);
         }
     };
     for name in SCHEME_FIELDS {
-        push(name, members(&request.headers, name).collect());
+        push(name, members(headers, name).collect(), true);
     }
-    // Quotes are not heeded, so that one from the client cannot hide what a proxy appended.
-    let lines = request.headers.get_all(FORWARDED).into_iter();
-    let hops = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
-    let mut schemes = Vec::new();
-    for hop in hops {
-        let pairs = hop.split(|&byte| byte == b';').map(|pair| cut(pair, b'='));
-        let stated = pairs.filter(|(name, _)| name.eq_ignore_ascii_case(b"proto"));
-        schemes.extend(stated.map(|(_, value)| match value.unwrap_or_default() {
-            [b'"', bare @ .., b'"'] | bare => bare,
-        }));
-        // It matters which hop said what.
-        schemes.push(&b""[..]);
+    push("forwarded", forwarded(headers, "proto"), true);
+    for name in PATH_FIELDS {
+        push(name, members(headers, name).collect(), false);
     }
-    push("forwarded", schemes);
+    if config.ignores_host {
+        return;
+    }
+    if !config.ignores_port {
+        push(PORT_FIELD, members(headers, PORT_FIELD).collect(), true);
+    }
+    for (name, mut hosts) in reported_hosts(headers) {
+        if config.ignores_port {
+            hosts.iter_mut().for_each(|it| *it = split_port(it).0);
+        }
+        push(name, hosts, true);
+    }
+}
+
+/// The URI that the handler sees, where a router or middleware has changed the client's.
+pub(super) fn push_rewritten(out: &mut Vec<u8>, config: &Config, request: &Parts) {
+    let (seen, sent) = (&request.uri, original_uri(request));
+    if seen.path_and_query() != sent.path_and_query() {
+        let mut target = seen.path().as_bytes().to_vec();
+        Url::of(seen).push_query(&mut target, config);
+        push_marked(out, b'v', &target);
+    }
+    if (seen.scheme(), seen.authority()) != (sent.scheme(), sent.authority()) {
+        let authority = seen.authority().map_or("", |it| it.as_str());
+        let origin = [seen.scheme_str().unwrap_or_default(), authority].join("://");
+        push_marked(out, b'w', origin.as_bytes());
+    }
 }
 
 /// Whether two authorities share their entries, or differ only in spelling.

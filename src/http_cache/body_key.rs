@@ -72,7 +72,7 @@ impl BodyKeying {
         };
         match lookup {
             Ok(Some(lookup)) => {
-                if let Some(response) = engine.local_hit(&lookup, &request.headers) {
+                if let Some(response) = engine.local_hit(&lookup, &request) {
                     return Ok(response);
                 }
                 engine.serve(inner, lookup, request, body).await
@@ -83,10 +83,7 @@ impl BodyKeying {
                 let response = response.map(ResponseBody::inner);
                 Ok(engine.conclude(response, outcome, personal.as_ref()))
             }
-            Err(rejection) => Ok(engine
-                .config
-                .options
-                .reject(&request, rejection.before_handler())),
+            Err(rejection) => Ok(engine.config.options.reject(&request, rejection)),
         }
     }
 }

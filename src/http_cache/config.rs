@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use http::HeaderName;
 use http::header::SET_COOKIE;
-use http::request::Parts;
 
+use super::authority::is_report;
+use super::policy::neutral::is_neutral;
 use super::policy::storage::Rules;
 use crate::client::Redis;
 use crate::error::{Error, Result};
 use crate::middleware::stored_response::is_per_request;
-use crate::middleware::{Key, OnFailure, Options, Rejection};
+use crate::middleware::{Key, OnFailure, Options};
 use crate::store::{self, DEFAULT_JITTER, check_jitter};
 
 #[derive(Clone, Debug)]
@@ -22,12 +23,12 @@ pub(super) struct Config {
     pub(super) jitter: f64,
     pub(super) max_response_size: usize,
     pub(super) keys: Vec<Key>,
-    /// With a fallback, which tells an anonymous request from a server that is set up wrongly.
     pub(super) user: Option<Key>,
     pub(super) ignores_outer_session_use: bool,
     pub(super) ignores_host: bool,
     pub(super) ignores_port: bool,
     pub(super) ignored_params: Vec<String>,
+    pub(super) ignored_headers: Vec<String>,
     pub(super) omitted_headers: Vec<HeaderName>,
     pub(super) obeys_clients: bool,
     /// An argument that an option could not take.
@@ -38,7 +39,7 @@ impl Config {
     pub(super) fn new(redis: &Redis, name: &str, ttl: Duration) -> Self {
         Self {
             redis: redis.clone(),
-            options: Options::new(name, OnFailure::Allow),
+            options: Options::new(name, Some(OnFailure::Allow)),
             store: store::Config::default(),
             rules: Rules {
                 ttl,
@@ -55,6 +56,7 @@ impl Config {
             ignores_host: false,
             ignores_port: false,
             ignored_params: Vec::new(),
+            ignored_headers: Vec::new(),
             omitted_headers: Vec::new(),
             obeys_clients: false,
             mistake: None,
@@ -64,14 +66,14 @@ impl Config {
     pub(super) fn check(&self) -> Result<()> {
         self.mistake.clone().map_or(Ok(()), Err)?;
         check_jitter(self.jitter)?;
-        self.store.check()
-    }
-
-    /// Fails for an option that does no harm to requests, but can never take effect.
-    pub(super) fn check_effect(&self) -> Result<()> {
+        self.store.check()?;
+        self.all_keys().try_for_each(Key::check)?;
         let is_no_name = |pattern: &&String| {
             let start = pattern.strip_suffix('*').unwrap_or(pattern);
             pattern.is_empty() || start.contains(['*', '=', '&', '#', '?']) || start.trim() != start
+        };
+        let is_kept = |name: &&String| {
+            matches!(name.as_str(), "authorization" | "cookie" | "host") || is_report(name)
         };
         let fix = if let Some(pattern) = self.ignored_params.iter().find(is_no_name) {
             format!(
@@ -82,6 +84,12 @@ impl Config {
                 .into()
         } else if self.ignores_outer_session_use && self.user.is_none() && self.keys.is_empty() {
             "`ignore_outer_session_use` needs `key_by_user`".into()
+        } else if let Some(name) = self.ignored_headers.iter().find(is_kept) {
+            format!(
+                "`ignore_headers` cannot ignore {name:?}; see `key_by_user`, `ignore_host` and `ignore_port`"
+            )
+        } else if self.store.local.is_some() && !self.redis.can_subscribe() {
+            "a `local_tier` on your own pool needs `subscriber_url`".into()
         } else {
             return Ok(());
         };
@@ -92,14 +100,10 @@ impl Config {
         self.keys.iter().chain(&self.user)
     }
 
-    /// `None` without `key_by_user`, and for a request that lacks that key.
-    pub(super) fn user_of(&self, request: &mut Parts) -> Result<Option<Vec<u8>>, Rejection> {
-        let key = self.user.as_ref().map(|user| user.extract(request));
-        let mut key = key.transpose()?.filter(|key| key.starts_with(b"1:"));
-        if let Some(key) = &mut key {
-            key.drain(..2);
-        }
-        Ok(key)
+    /// Whether requests must agree in this header to share a response that is not public.
+    pub(super) fn is_significant(&self, header: &str) -> bool {
+        let ignores = |pattern: &String| fits(pattern, header.as_bytes());
+        !(is_neutral(header) || is_report(header) || self.ignored_headers.iter().any(ignores))
     }
 
     pub(super) fn header_name(&mut self, option: &str, name: &str) -> Option<HeaderName> {
@@ -113,5 +117,13 @@ impl Config {
 
     pub(super) fn omits(&self, name: &HeaderName) -> bool {
         is_per_request(name) || self.omitted_headers.contains(name)
+    }
+}
+
+/// A pattern is a name, or the start of one and a `*`.
+pub(super) fn fits(pattern: &str, name: &[u8]) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start.as_bytes()),
+        None => name == pattern.as_bytes(),
     }
 }

@@ -10,15 +10,15 @@ use tokio::time::Instant;
 
 use super::engine::Engine;
 use super::entry::{Cached, Call, Stored};
+use super::foreign::ForeignSession;
 use super::handle::CacheTags;
 use super::lookup::{Lookup, is_event_stream};
 use super::passes::PASS_TTL;
 use super::policy::fields::{first, groups};
-use super::policy::grpc_status::is_ok;
 use super::policy::storage::{Arrival, sets_cookie};
 use super::policy::variant::{self, Scope};
 use crate::middleware::stored_response::StoredResponse;
-use crate::middleware::{Privacy, Protocol};
+use crate::middleware::{Privacy, Protocol, grpc};
 use crate::store::{Record, check_tags, jittered};
 
 /// What is known of the request whose response may be stored.
@@ -27,6 +27,7 @@ pub(super) struct Context {
     pub(super) lookup: Arc<Lookup>,
     pub(super) request: Arc<HeaderMap>,
     pub(super) privacy: Privacy,
+    pub(super) foreign: Arc<ForeignSession>,
     /// The variant that a pass takes the place of, once that is known.
     pub(super) label: Option<Vec<u8>>,
     pub(super) pass_due: Option<Instant>,
@@ -64,8 +65,10 @@ impl Context {
         let jitter = |ttl| jittered(ttl, config.jitter);
         let terms = config
             .rules
-            .terms(self.lookup.credentials, &arrival, jitter)?;
-        if config.rules.periods(&terms, headers) == Default::default() {
+            .terms(self.lookup.has_credentials, &arrival, jitter)?;
+        if config.rules.periods(&terms, headers) == Default::default()
+            || self.foreign.may_set_cookie(terms.is_public)
+        {
             return None;
         }
 
@@ -120,7 +123,8 @@ impl Context {
         // A body can use the session while it streams.
         if self.lookup.session_reads(&self.privacy)? != draft.cached.session_reads
             || trailers.as_ref().is_some_and(sets_cookie)
-            || (self.lookup.is_grpc && !trailers.as_ref().is_some_and(is_ok))
+            || (self.lookup.is_grpc && trailers.as_ref().and_then(grpc::code) != Some(0))
+            || self.foreign.may_set_cookie(draft.cached.terms.is_public)
         {
             return None;
         }
@@ -162,8 +166,11 @@ impl Context {
 
     /// Keeps a pass for one variant from hiding the others.
     pub(super) fn note_variant(&mut self, response: &HeaderMap) {
-        let scope = Scope::like(self.lookup.credentials);
-        let names = variant::names_in(response).unwrap_or_default();
+        let scope = Scope::like(self.lookup.has_credentials);
+        let mut names = variant::names_in(response).unwrap_or_default();
+        if scope == Scope::Anonymous {
+            variant::add_significant(&mut names);
+        }
         let label = || self.lookup.label(scope, &names, &self.request);
         self.label.get_or_insert_with(label);
     }

@@ -10,7 +10,6 @@ use super::entry::Stored;
 use super::passes::OfflinePasses;
 use super::personal::Personal;
 use super::report::{Obstacle, Outcome, Reporter};
-use crate::error::Result;
 use crate::middleware::Privacy;
 use crate::store::Store;
 
@@ -22,13 +21,9 @@ pub(super) struct Engine {
 }
 
 impl Engine {
-    pub(super) fn new(config: &Config) -> Result<Arc<Self>> {
-        config.check()?;
+    pub(super) fn new(config: &Config) -> Arc<Self> {
         let name = &config.options.name;
-        if let Err(error) = config.check_effect() {
-            tracing::warn!(layer = %name, %error, "an option has no effect");
-        }
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             store: Store::new(
                 &config.redis,
                 ("http_cache", "http1"),
@@ -39,16 +34,16 @@ impl Engine {
             offline_passes: OfflinePasses::new(),
             reporter: Reporter::new(name),
             config: config.clone(),
-        }))
+        })
     }
 
     /// Why a request cannot use the cache, and whether its response is one user's all the same.
     pub(super) fn bypass(&self, request: &mut Parts) -> (Outcome, Option<Personal>) {
-        if self.config.user.is_none() {
+        let Some(user) = &self.config.user else {
             return (Outcome::Bypass, None);
-        }
+        };
         let keys_taken = Privacy::keys_taken(&request.extensions);
-        if !matches!(self.config.user_of(request), Ok(Some(_))) {
+        if !matches!(user.extract_if_present(request), Ok(Some(_))) {
             return (Outcome::BypassFor(Obstacle::NoUser), None);
         }
         let is_from_session = Privacy::keys_taken(&request.extensions) != keys_taken;

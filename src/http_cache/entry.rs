@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! pass     = 0
-//! response = 1  max-credentials  must-revalidate  initial-age  lifetime
+//! response = 1  audience  must-revalidate  initial-age  lifetime
 //!            stale-while-revalidate  stale-if-error  count { length tag }  stored-response
 //! personal = 2  count { length part }  response
 //! ```
@@ -17,7 +17,7 @@ use http::HeaderMap;
 use tokio::time::Instant;
 
 use super::lookup::Lookup;
-use super::policy::storage::{Credentials, Terms};
+use super::policy::storage::Terms;
 use super::policy::variant::{self, Scope};
 use crate::middleware::stored_response::{
     StoredResponse, put_number, put_piece, take_number, take_piece,
@@ -27,6 +27,9 @@ use crate::store::Entry;
 const PASS: u64 = 0;
 const RESPONSE: u64 = 1;
 const PERSONAL: u64 = 2;
+
+/// The audience of a public response. That of any other is 0.
+const EVERYONE: u64 = 2;
 
 pub(super) enum Stored {
     /// Hit-for-pass: the last response could not be stored, so requests do not wait for each other.
@@ -102,7 +105,11 @@ impl Cached {
     pub(super) fn label(&self, lookup: &Lookup, request: &HeaderMap) -> Vec<u8> {
         let mut names = variant::names_in(&self.response.headers).unwrap_or_default();
         variant::add_session_parts(&mut names, &self.session_reads);
-        lookup.label(Scope::UpTo(self.terms.max_credentials), &names, request)
+        if self.terms.is_public {
+            return lookup.label(Scope::Everyone, &names, request);
+        }
+        variant::add_significant(&mut names);
+        lookup.label(Scope::Anonymous, &names, request)
     }
 
     /// Whether a request that waited for it may know of a write that it lacks. Without Redis, a
@@ -118,11 +125,7 @@ impl Cached {
             put_texts(out, &self.session_reads);
         }
         let terms = &self.terms;
-        let max_credentials = match terms.max_credentials {
-            Credentials::None => 0,
-            Credentials::Authorization => 1,
-            Credentials::Cookie => 2,
-        };
+        let audience = if terms.is_public { EVERYONE } else { 0 };
         let periods = [
             terms.initial_age,
             terms.lifetime,
@@ -130,7 +133,7 @@ impl Cached {
             terms.stale_if_error,
         ];
         let periods = periods.map(|period| period.as_millis().try_into().unwrap_or(u64::MAX));
-        let flags = [RESPONSE, max_credentials, terms.must_revalidate.into()];
+        let flags = [RESPONSE, audience, terms.must_revalidate.into()];
         for number in flags.into_iter().chain(periods) {
             put_number(out, number);
         }
@@ -141,12 +144,7 @@ impl Cached {
     fn decode(mut bytes: Bytes, session_reads: Vec<String>) -> Option<Arc<Self>> {
         let period = |bytes: &mut Bytes| take_number(bytes).map(Duration::from_millis);
         let terms = Terms {
-            max_credentials: match take_number(&mut bytes)? {
-                0 => Credentials::None,
-                1 => Credentials::Authorization,
-                2 => Credentials::Cookie,
-                _ => return None,
-            },
+            is_public: take_number(&mut bytes)? == EVERYONE,
             must_revalidate: take_number(&mut bytes)? != 0,
             initial_age: period(&mut bytes)?,
             lifetime: period(&mut bytes)?,

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::draft::{Context, Draft};
 use super::engine::Engine;
 use super::entry::{Call, Stored};
+use super::foreign::ForeignSession;
 use super::lookup::Lookup;
 use super::plan::Forwarding;
 use super::policy::storage::is_about_the_request;
@@ -35,6 +36,7 @@ impl Filling {
         headers: &Arc<HeaderMap>,
         forwarding: &mut Forwarding,
         privacy: &Privacy,
+        foreign: &Arc<ForeignSession>,
     ) -> Option<Self> {
         let fill = forwarding.fill.take()?;
         let call = Call {
@@ -48,6 +50,7 @@ impl Filling {
                 lookup: Arc::clone(lookup),
                 request: Arc::clone(headers),
                 privacy: privacy.clone(),
+                foreign: Arc::clone(foreign),
                 label: forwarding
                     .stale
                     .as_ref()

@@ -14,18 +14,18 @@ use tower_service::Service;
 use super::engine::Engine;
 use super::entry::Hit;
 use super::filling::Filling;
+use super::foreign::ForeignSession;
 use super::lookup::Lookup;
 use super::plan::{Forwarding, flight};
 use super::policy::conditional::{confirms, freshen, is_unmodified, set_validators};
 use super::policy::fields::{first, number};
-use super::policy::grpc_status::tells_of_failure;
 use super::recording::Recording;
 use super::relay::Relay;
 use super::reply::not_modified;
 use super::report::{Obstacle, Outcome, Reason};
 use crate::error::BoxError;
 use crate::middleware::stored_response::StoredResponse;
-use crate::middleware::{Privacy, ResponseBody};
+use crate::middleware::{Privacy, ResponseBody, grpc};
 
 /// How long a handler, and then its body, may take when no client is there to give up on them.
 const UNATTENDED_LIMIT: Duration = Duration::from_secs(60);
@@ -60,7 +60,20 @@ pub(super) struct Exchange<S, B> {
     pub(super) body: B,
 }
 
+/// A request extension: the cache that passed the request on, and the entry that it wants.
+#[derive(Clone)]
+struct Forwarded(Arc<Engine>, Arc<Lookup>);
+
 impl<S, B> Exchange<S, B> {
+    /// Whether an outer layer is getting this very entry, for which this one would wait in vain.
+    pub(super) fn is_repeat(&self) -> bool {
+        let outer = self.request.extensions.get::<Forwarded>();
+        outer.is_some_and(|Forwarded(engine, lookup)| {
+            engine.config.options.name == self.engine.config.options.name
+                && lookup.is_same_entry(&self.lookup)
+        })
+    }
+
     pub(super) async fn forward<R: Content>(
         self,
         forwarding: Forwarding,
@@ -117,16 +130,22 @@ impl<S, B> Exchange<S, B> {
         let (engine, lookup, reason) = (self.engine, Arc::new(self.lookup), forwarding.reason);
         let asked = Arc::new(self.request.headers.clone());
         let privacy = Privacy::of(&mut self.request.extensions);
-        let filling = Filling::new(&engine, &lookup, &asked, &mut forwarding, &privacy);
+        let foreign = Arc::new(ForeignSession::of(&self.request.extensions));
+        let filling = Filling::new(
+            &engine,
+            &lookup,
+            &asked,
+            &mut forwarding,
+            &privacy,
+            &foreign,
+        );
+        let forwarded = Forwarded(Arc::clone(&engine), Arc::clone(&lookup));
+        self.request.extensions.insert(forwarded);
         let not_stored = |head: &response::Parts| {
-            if lookup.session_reads(&privacy).is_none() {
+            let is_public = engine.config.rules.is_public(head.status, &head.headers);
+            if lookup.session_reads(&privacy).is_none() || foreign.may_set_cookie(is_public) {
                 Outcome::NotStored(reason, Obstacle::Session)
-            } else if lookup.credentials
-                > engine
-                    .config
-                    .rules
-                    .max_credentials(head.status, &head.headers)
-            {
+            } else if lookup.has_credentials && !is_public {
                 Outcome::NotStored(reason, Obstacle::Credentials)
             } else {
                 Outcome::Forwarded(reason)
@@ -220,6 +239,6 @@ async fn renew(filling: Filling, stale: Hit, not_modified: &response::Parts) -> 
 
 /// What a stale response can stand in for (RFC 5861, section 4).
 fn is_failure<R>(response: &Response<R>) -> bool {
-    matches!(response.status().as_u16(), 500 | 502 | 503 | 504)
-        || tells_of_failure(response.headers())
+    let status = grpc::code(response.headers()).map_or(response.status(), grpc::http_status);
+    matches!(status.as_u16(), 500 | 502 | 503 | 504)
 }

@@ -15,14 +15,12 @@ use super::config::Config;
 use super::handle::ResponseCache;
 use super::layer::CacheLayer;
 use super::lookup::Lookup;
-use crate::error::{BoxError, Error};
+use crate::error::BoxError;
+use crate::middleware::grpc::{Prefix, only_message};
 use crate::middleware::{
     Protocol, RequestBody, ResponseBody, ResponseFuture, await_keys, layer_service, original_uri,
     pending_keys, take_ready,
 };
-
-/// A flag for compression, and the length.
-const FRAME_HEADER_SIZE: usize = 5;
 
 /// Caches unary gRPC methods by their request message. [`CacheLayer::for_grpc`] makes it.
 ///
@@ -48,7 +46,9 @@ impl GrpcCacheLayer {
     fn new(mut cache: CacheLayer, methods: Vec<String>) -> Self {
         if let Some(method) = methods.iter().find(|method| !is_method_path(method)) {
             let fix = format!("`for_grpc` was given {method:?}; write `/package.Service/Method`");
-            cache = cache.with(|config| config.mistake = Some(Error::config(fix)));
+            cache = cache.mistaken(fix);
+        } else if methods.is_empty() {
+            cache = cache.mistaken("`for_grpc` was given no method to cache");
         }
         Self {
             cache,
@@ -61,6 +61,10 @@ impl GrpcCacheLayer {
     #[must_use]
     pub fn max_request_size(mut self, bytes: usize) -> Self {
         self.keying.max_request_size = bytes;
+        if bytes < Prefix::SIZE {
+            let fix = "`max_request_size` is under 5 bytes, which no gRPC request is";
+            self.cache = self.cache.mistaken(fix);
+        }
         self
     }
 
@@ -82,14 +86,6 @@ impl GrpcCacheLayer {
     /// Fails with [`Config`](crate::ErrorKind::Config) if an option is set wrongly, or can never
     /// take effect.
     pub fn validate(self) -> crate::Result<Self> {
-        if self.methods.is_empty() {
-            return Err(Error::config("`for_grpc` was given no method to cache"));
-        }
-        if self.keying.max_request_size < FRAME_HEADER_SIZE {
-            return Err(Error::config(
-                "`max_request_size` is under 5 bytes, which no gRPC request is",
-            ));
-        }
         let cache = self.cache.validate()?;
         Ok(Self { cache, ..self })
     }
@@ -97,6 +93,10 @@ impl GrpcCacheLayer {
     /// A handle that invalidates this cache, by tag or as a whole.
     pub fn handle(&self) -> ResponseCache {
         self.cache.handle()
+    }
+
+    fn check(&self) -> crate::Result<()> {
+        self.cache.engine().map(drop)
     }
 }
 
@@ -113,7 +113,8 @@ impl fmt::Debug for GrpcCacheLayer {
 layer_service!(
     /// The service that [`GrpcCacheLayer`] makes.
     GrpcCacheService,
-    GrpcCacheLayer
+    GrpcCacheLayer,
+    check
 );
 
 impl<S, B, R> Service<Request<B>> for GrpcCacheService<S>
@@ -137,7 +138,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (mut request, body) = request.into_parts();
         let (protocol, options) = (Protocol::of(&request.headers), self.layer.cache.options());
-        let engine = match self.layer.cache.engine() {
+        let engine = match self.layer.cache.engine_for(&request) {
             Ok(engine) => engine,
             Err(error) => return ResponseFuture::ready(options.reject(&request, error.into())),
         };
@@ -159,12 +160,6 @@ where
             };
         ResponseFuture::boxed(keying.serve(Arc::clone(engine), inner, request, body, look_up))
     }
-}
-
-/// `None` unless the content is one whole message that is not compressed.
-fn only_message(content: &[u8]) -> Option<&[u8]> {
-    let (&[flag, length @ ..], message) = content.split_first_chunk::<FRAME_HEADER_SIZE>()?;
-    (flag == 0 && u32::try_from(message.len()) == Ok(u32::from_be_bytes(length))).then_some(message)
 }
 
 fn is_method_path(path: &str) -> bool {

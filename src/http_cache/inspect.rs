@@ -29,7 +29,7 @@ pub(crate) async fn entries(
     if !partitions.contains(&host) {
         partitions.push(host);
     }
-    let engine = Engine::new(&Config::new(redis, name, ANY_TTL))?;
+    let engine = Engine::new(&Config::new(redis, name, ANY_TTL));
     let mut key = Vec::new();
     url.push_path(&mut key);
     url.push_query(&mut key, &engine.config);

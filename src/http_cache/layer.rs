@@ -1,14 +1,17 @@
 //! The layer and its options.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use http::request::Parts;
 
 use super::config::Config;
 use super::engine::Engine;
 use super::handle::ResponseCache;
 use crate::client::Redis;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::middleware::{Key, Options, layer_options};
 use crate::store::LocalTier;
 
@@ -24,7 +27,7 @@ pub struct CacheLayer(Arc<Shared>);
 struct Shared {
     config: Config,
     /// Made on first use, when the options are final.
-    engine: OnceLock<Result<Arc<Engine>>>,
+    engine: OnceLock<Arc<Engine>>,
 }
 
 impl CacheLayer {
@@ -120,7 +123,7 @@ impl CacheLayer {
     /// cookie or changed the session is never stored.
     #[must_use]
     pub fn key_by_user(self, user: Key) -> Self {
-        self.with(|config| config.user = Some(user.or(Key::global())))
+        self.with(|config| config.user = Some(user))
     }
 
     /// Lets those who share a [`key_by_user`](Self::key_by_user) share its entries, whatever the
@@ -139,6 +142,23 @@ impl CacheLayer {
     pub fn ignore_query_params(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names = names.into_iter().map(Into::into);
         self.with(|config| config.ignored_params.extend(names))
+    }
+
+    /// Shares responses between requests that differ in these headers. A name that ends in `*` is
+    /// a prefix.
+    ///
+    /// A response that is not `public` is otherwise reused only for requests that agree in every
+    /// header, except those that browsers, proxies, CDNs and tracing add. With `["*"]` only `Vary`
+    /// counts, as in a proxy, and the handler must name every header that it reads there.
+    #[must_use]
+    pub fn ignore_headers(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.with(|config| {
+            for name in names {
+                // A `*` may stand in a header's name.
+                let name = config.header_name("ignore_headers", name.as_ref());
+                (config.ignored_headers).extend(name.map(|name| name.to_string()));
+            }
+        })
     }
 
     /// Leaves the host's port out of the key, for instances that clients reach on different ports.
@@ -195,8 +215,7 @@ impl CacheLayer {
     /// Fails with [`Config`](crate::ErrorKind::Config) if an option is set wrongly, or can never
     /// take effect.
     pub fn validate(self) -> Result<Self> {
-        self.0.config.check()?;
-        self.0.config.check_effect().map(|()| self)
+        self.0.config.check().map(|()| self)
     }
 
     /// A handle that invalidates this cache. Take it once the options are set.
@@ -205,15 +224,25 @@ impl CacheLayer {
     }
 
     pub(super) fn engine(&self) -> Result<&Arc<Engine>> {
-        let engine = self.0.engine.get_or_init(|| Engine::new(&self.0.config));
-        engine.as_ref().map_err(Clone::clone)
+        self.options().check(|| self.0.config.check())?;
+        Ok(self.0.engine.get_or_init(|| Engine::new(&self.0.config)))
+    }
+
+    /// The engine, if it can tell which URL the request is for.
+    pub(super) fn engine_for(&self, request: &Parts) -> Result<&Arc<Engine>> {
+        crate::host::check_path(request)?;
+        self.engine()
     }
 
     pub(super) fn options(&self) -> &Options {
         &self.0.config.options
     }
 
-    pub(super) fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
+    pub(super) fn mistaken(self, fix: impl Into<Cow<'static, str>>) -> Self {
+        self.with(|config| config.mistake = Some(Error::config(fix)))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
         change(self.config_mut());
         self
     }
@@ -221,6 +250,7 @@ impl CacheLayer {
     fn config_mut(&mut self) -> &mut Config {
         let shared = Arc::make_mut(&mut self.0);
         shared.engine.take();
+        shared.config.options.reopen();
         &mut shared.config
     }
 

@@ -5,16 +5,16 @@ use http::request::Parts;
 use http::{HeaderMap, Method};
 
 use super::authority::{
-    may_report_scheme, push_hosts, push_marked, push_reported_schemes, push_scheme,
+    is_report, push_hosts, push_marked, push_reports, push_rewritten, push_scheme,
 };
 use super::config::Config;
 use super::personal::Personal;
 use super::policy::directives::Directives;
 use super::policy::fields::{cut, members, number};
-use super::policy::storage::Credentials;
-use super::policy::variant::{self, Scope};
+use super::policy::neutral::{Significant, is_neutral};
+use super::policy::variant::{self, Asker, Scope};
 use super::url::{Url, is_blank, spelling_tag};
-use crate::middleware::{Privacy, Rejection, original_uri};
+use crate::middleware::{Hiding, Privacy, Rejection, original_uri};
 use crate::store::Query;
 
 /// Requests with a longer path and query are not cached.
@@ -27,9 +27,12 @@ pub(super) struct Lookup {
     key_and_partition: Vec<u8>,
     path_size: usize,
     key_size: usize,
-    is_scheme_reported: bool,
+    has_report: bool,
+    has_significant: bool,
+    pub(super) significant: Option<Significant>,
     pub(super) personal: Option<Personal>,
-    pub(super) credentials: Credentials,
+    /// `Authorization` or `Cookie`, unless the key says whose they are.
+    pub(super) has_credentials: bool,
     /// The request's `Cache-Control`, if clients are obeyed.
     pub(super) directives: Option<Box<Directives>>,
     pub(super) is_head: bool,
@@ -90,8 +93,7 @@ impl Lookup {
                 "content-length" => self.may_stall = !has_ended,
                 "upgrade" if !is_upgrade_optional(headers) => return None,
                 "transfer-encoding" | "if-match" | "if-unmodified-since" => return None,
-                name if may_report_scheme(name) => self.is_scheme_reported = true,
-                name => self.note_credentials(name),
+                name => self.note(name),
             }
         }
         Some(self)
@@ -108,17 +110,18 @@ impl Lookup {
             ..Self::default()
         };
         for name in request.headers.keys() {
-            lookup.note_credentials(name.as_str());
+            lookup.note(name.as_str());
         }
         lookup.locate(config, request, Some(message))
     }
 
-    fn note_credentials(&mut self, header: &str) {
-        self.credentials = self.credentials.max(match header {
-            "authorization" => Credentials::Authorization,
-            "cookie" => Credentials::Cookie,
-            _ => Credentials::None,
-        });
+    fn note(&mut self, header: &str) {
+        match header {
+            "authorization" | "cookie" => self.has_credentials = true,
+            name if name != "forwarded" && is_neutral(name) => {}
+            name if is_report(name) => self.has_report = true,
+            _ => self.has_significant = true,
+        }
     }
 
     fn locate(
@@ -152,9 +155,10 @@ impl Lookup {
         if let Some(query) = blank_query.filter(|query| !query.is_empty()) {
             push_marked(&mut out, b'q', &query);
         }
-        if self.is_scheme_reported {
-            push_reported_schemes(&mut out, request);
+        if self.has_report {
+            push_reports(&mut out, config, request);
         }
+        push_rewritten(&mut out, config, request);
         if self.is_grpc {
             for name in ["content-type", "grpc-encoding", "grpc-accept-encoding"] {
                 let values: Vec<&[u8]> = members(&request.headers, name).collect();
@@ -171,51 +175,75 @@ impl Lookup {
             self.directives = Directives::of_request(&request.headers).map(Box::new);
         }
         self.key_and_partition = out;
-        if config.user.is_none() && config.keys.is_empty() {
-            return Ok(Some(self));
+        if (config.user.is_some() || !config.keys.is_empty()) && !self.add_keys(config, request)? {
+            return Ok(None);
         }
-        self.add_keys(config, request)
+        if self.has_significant {
+            // What a response reads of the session selects its variant, in place of the session's ID.
+            let carrier = self.personal.as_ref().and_then(Personal::carrier);
+            self.significant = Significant::of(&request.headers, |name| {
+                config.is_significant(name.as_str()) && Some(name) != carrier
+            });
+        }
+        Ok(Some(self))
     }
 
-    fn add_keys(mut self, config: &Config, request: &mut Parts) -> Result<Option<Self>, Rejection> {
+    /// False if the request must not use the cache.
+    fn add_keys(&mut self, config: &Config, request: &mut Parts) -> Result<bool, Rejection> {
         let out = &mut self.key_and_partition;
         let keys_taken = Privacy::keys_taken(&request.extensions);
-        if config.user.is_some() {
-            let Some(user) = config.user_of(request)? else {
-                return Ok(None);
+        if let Some(user) = &config.user {
+            let Some(user) = user.extract_if_present(request)? else {
+                return Ok(false);
             };
             push_marked(out, b'u', &user);
-            self.credentials = Credentials::None;
+            self.has_credentials = false;
         }
         for key in &config.keys {
-            push_marked(out, b'k', &key.extract(request)?);
+            push_marked(
+                out,
+                b'k',
+                &key.extract_stored(request, Hiding::Possible)?.name,
+            );
         }
         let is_from_session = Privacy::keys_taken(&request.extensions) != keys_taken;
         if config.user.is_some() || is_from_session {
             let personal = Personal::new(Privacy::of(&mut request.extensions), is_from_session);
             if !config.ignores_outer_session_use {
                 match personal.outer_reads().as_deref() {
-                    None => return Ok(None),
+                    None => return Ok(false),
                     Some("") => {}
                     Some(read) => push_marked(out, b'o', read.as_bytes()),
                 }
             }
             self.personal = Some(personal);
         }
-        Ok(Some(self))
+        Ok(true)
     }
 
     pub(super) fn selector(&self, request: &HeaderMap) -> impl Fn(&[u8]) -> bool + Sync {
-        move |label| variant::selects(label, self.credentials, request, &|part| self.session(part))
+        move |label| {
+            self.asking(request, |it| {
+                variant::selects(label, self.has_credentials, it)
+            })
+        }
     }
 
     /// The label of the variant that this request gets from a response that varies by `names`.
     pub(super) fn label(&self, scope: Scope, names: &[u8], request: &HeaderMap) -> Vec<u8> {
-        variant::label(scope, names, request, &|part| self.session(part))
+        self.asking(request, |asker| variant::label(scope, names, asker))
     }
 
-    fn session(&self, part: &str) -> Option<Vec<u8>> {
-        self.personal.as_ref()?.value_of(part)
+    fn asking<T>(&self, headers: &HeaderMap, ask: impl FnOnce(Asker<'_>) -> T) -> T {
+        ask(Asker {
+            headers,
+            significant: self.significant.as_ref().map_or("", |it| &it.digest),
+            session: &|part| self.personal.as_ref()?.value_of(part),
+        })
+    }
+
+    pub(super) fn is_same_entry(&self, other: &Self) -> bool {
+        self.key_and_partition == other.key_and_partition
     }
 
     /// The parts of the session that the response depends on. `None` if it cannot be stored.

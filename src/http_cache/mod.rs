@@ -7,6 +7,7 @@ mod draft;
 mod engine;
 mod entry;
 mod filling;
+mod foreign;
 mod forward;
 mod grpc;
 mod handle;

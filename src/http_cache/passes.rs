@@ -33,5 +33,5 @@ impl OfflinePasses {
 
 fn name(lookup: &Lookup) -> String {
     let query = lookup.query(&|_| true);
-    digest([&[lookup.credentials as u8], query.key, query.partition].concat())
+    digest([&[lookup.has_credentials.into()], query.key, query.partition].concat())
 }

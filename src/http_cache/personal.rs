@@ -4,7 +4,7 @@
 //! What outer layers read is known before the lookup, and goes into the key. What the handler
 //! reads is known only afterwards, and selects a variant as `Vary` does.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 
 use super::policy::directives::Directives;
 use crate::client::digest;
@@ -55,6 +55,10 @@ impl Personal {
         let parts = self.privacy.reads(self.checkpoint..)?;
         let size: usize = parts.iter().map(String::len).sum();
         (parts.is_empty() || (self.is_loaded && size <= MAX_NAMES_SIZE)).then_some(parts)
+    }
+
+    pub(super) fn carrier(&self) -> Option<&HeaderName> {
+        self.privacy.carrier()
     }
 
     pub(super) fn value_of(&self, part: &str) -> Option<Vec<u8>> {

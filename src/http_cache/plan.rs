@@ -11,7 +11,6 @@ use super::engine::Engine;
 use super::entry::{Hit, Stored};
 use super::lookup::Lookup;
 use super::policy::reuse::Reuse;
-use super::policy::storage::Credentials;
 use super::policy::variant::{self, Scope};
 use super::report::{Outcome, Reason};
 use crate::error::{Error, ErrorKind};
@@ -64,7 +63,7 @@ impl Engine {
         let (mut found, mut failure) = self.accept(found)?;
         let mut waits = 0;
         let mut forwarding = loop {
-            let mut forwarding = Forwarding::after(&found);
+            let mut forwarding = Forwarding::after(&found, lookup);
             let is_offline = failure.is_some();
             forwarding.has_redis_failed = is_offline;
             if let Some(plan) = forwarding.shortcut(lookup) {
@@ -198,7 +197,7 @@ impl Waited {
 }
 
 impl Forwarding {
-    fn after(found: &Found<Stored>) -> Box<Self> {
+    fn after(found: &Found<Stored>, lookup: &Lookup) -> Box<Self> {
         let now = Instant::now();
         let stale = found.entry.as_ref().and_then(Hit::of);
         let pass = found.entry.as_ref().filter(|_| stale.is_none());
@@ -207,7 +206,12 @@ impl Forwarding {
             reason: match (&stale, &found.other_variant) {
                 (Some(hit), _) if hit.age < hit.cached.terms.lifetime => Reason::Request,
                 (Some(_), _) => Reason::Stale,
-                (None, Some(label)) if !variant::names_of(label).is_empty() => Reason::VaryMiss,
+                (None, Some(label)) if variant::has_fields(label) => Reason::VaryMiss,
+                (None, Some(label))
+                    if variant::needs_agreement(label) && !lookup.has_credentials =>
+                {
+                    Reason::VaryMiss
+                }
                 (None, _) => Reason::UriMiss,
             },
             fill: None,
@@ -234,8 +238,8 @@ impl Forwarding {
 
     fn may_store(&self, lookup: &Lookup) -> bool {
         // Most responses to signed-in users are never stored, so they are spared the round trips.
-        let is_hopeless = lookup.credentials != Credentials::None
-            && self.pass_due.is_some_and(|due| due > self.found_at);
+        let is_hopeless =
+            lookup.has_credentials && self.pass_due.is_some_and(|due| due > self.found_at);
         !lookup.is_head && !is_hopeless && !lookup.client_asks(|directives| directives.no_store)
     }
 
@@ -269,7 +273,7 @@ pub(super) fn flight(
     stale.map_or_else(
         || {
             let names = other_variant.map_or(&[][..], |label| variant::names_of(label));
-            lookup.label(Scope::like(lookup.credentials), names, request)
+            lookup.label(Scope::like(lookup.has_credentials), names, request)
         },
         |hit| hit.cached.label(lookup, request),
     )

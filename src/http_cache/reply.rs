@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use http::header::{AGE, CONTENT_LENGTH, CONTENT_RANGE};
+use http::request::Parts;
 use http::{HeaderMap, Response, StatusCode};
 
 use super::entry::Hit;
@@ -9,10 +10,20 @@ use super::lookup::Lookup;
 use super::policy::conditional::{describe_no_content, is_unmodified};
 use super::policy::fields::MAX_SECONDS;
 use super::policy::range::{Selection, select};
-use crate::middleware::ResponseBody;
 use crate::middleware::stored_response::StoredResponse;
+use crate::middleware::{ResponseBody, Unhandled};
 
 impl Lookup {
+    /// The response to a request whose handler is not called at all.
+    pub(super) fn answer<B>(&self, request: &Parts, hit: &Hit) -> Response<ResponseBody<B>> {
+        let mut response = self.reply_with(&request.headers, hit);
+        Unhandled::mark(
+            Unhandled::of(&request.extensions),
+            response.extensions_mut(),
+        );
+        response
+    }
+
     pub(super) fn reply_with<B>(
         &self,
         request: &HeaderMap,

@@ -75,6 +75,25 @@ impl Reporter {
         response
     }
 
+    /// Also names the request's `significant` headers, if they may be why it missed.
+    pub(super) fn report_miss<B>(
+        &self,
+        mut response: Response<B>,
+        outcome: Outcome,
+        significant: Option<String>,
+    ) -> Response<B> {
+        let (Outcome::Stored(Reason::VaryMiss) | Outcome::Forwarded(Reason::VaryMiss), Some(names)) =
+            (outcome, significant)
+        else {
+            return self.report(response, outcome);
+        };
+        let detail = format!("{}; {outcome}; detail=\"{names}\"", self.identifier);
+        if let (Some((name, _)), Ok(value)) = (self.header(outcome), detail.try_into()) {
+            let _ = response.headers_mut().try_append::<HeaderName>(name, value);
+        }
+        response
+    }
+
     /// Counts a request, and gives the header for its response.
     pub(super) fn header(&self, outcome: Outcome) -> Option<(HeaderName, HeaderValue)> {
         let metric = "redis_layers_http_cache_requests_total";

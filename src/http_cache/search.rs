@@ -17,7 +17,7 @@ use super::handle::ResponseCache;
 use super::layer::CacheLayer;
 use super::lookup::Lookup;
 use super::service::{by_method, is_exempt};
-use crate::error::{BoxError, Error};
+use crate::error::BoxError;
 use crate::middleware::{
     RequestBody, ResponseBody, ResponseFuture, await_keys, layer_service, pending_keys, take_ready,
 };
@@ -48,6 +48,10 @@ impl SearchCacheLayer {
     #[must_use]
     pub fn max_request_size(mut self, bytes: usize) -> Self {
         self.keying.max_request_size = bytes;
+        if bytes == 0 {
+            let fix = "`max_request_size` is 0, so no search with a body would be cached";
+            self.cache = self.cache.mistaken(fix);
+        }
         self
     }
 
@@ -69,11 +73,6 @@ impl SearchCacheLayer {
     /// Fails with [`Config`](crate::ErrorKind::Config) if an option is set wrongly, or can never
     /// take effect.
     pub fn validate(self) -> crate::Result<Self> {
-        if self.keying.max_request_size == 0 {
-            return Err(Error::config(
-                "`max_request_size` is 0, so no search with a body would be cached",
-            ));
-        }
         let cache = self.cache.validate()?;
         Ok(Self { cache, ..self })
     }
@@ -81,6 +80,10 @@ impl SearchCacheLayer {
     /// A handle that invalidates this cache. Invalidating a URL removes the responses to all bodies.
     pub fn handle(&self) -> ResponseCache {
         self.cache.handle()
+    }
+
+    fn check(&self) -> crate::Result<()> {
+        self.cache.engine().map(drop)
     }
 }
 
@@ -96,7 +99,8 @@ impl fmt::Debug for SearchCacheLayer {
 layer_service!(
     /// The service that [`SearchCacheLayer`] makes.
     SearchCacheService,
-    SearchCacheLayer
+    SearchCacheLayer,
+    check
 );
 
 impl<S, B, R> Service<Request<B>> for SearchCacheService<S>
@@ -120,18 +124,19 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (mut request, body) = request.into_parts();
         let options = self.layer.cache.options();
-        let engine = match self.layer.cache.engine() {
+        let engine = match self.layer.cache.engine_for(&request) {
             Ok(engine) => engine,
             Err(error) => return ResponseFuture::ready(options.reject(&request, error.into())),
         };
-        if is_exempt(options, &request) {
+        let is_search = matches!(request.method.as_str(), "POST" | "QUERY");
+        if is_exempt(options, &request) || (is_search && options.skips(&request)) {
             let body = RequestBody::new(body);
             return ResponseFuture::inner(self.inner.call(engine.hand_over(request, body)));
         }
         if let Some(keys) = pending_keys(engine.config.all_keys(), options, &mut request) {
             return await_keys(self, keys, request, body);
         }
-        if !matches!(request.method.as_str(), "POST" | "QUERY") {
+        if !is_search {
             return by_method(engine, &mut self.inner, request, RequestBody::new(body));
         }
         let (keying, inner) = (self.layer.keying.clone(), take_ready(&mut self.inner));

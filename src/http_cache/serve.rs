@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{HeaderMap, Response, StatusCode};
+use http::{Request, Response, StatusCode};
 
 use super::engine::Engine;
 use super::entry::{Hit, Stored};
 use super::forward::{Content, Exchange, Origin};
 use super::lookup::Lookup;
 use super::plan::Plan;
+use super::policy::neutral::Significant;
 use super::policy::reuse::Reuse;
 use super::reply::empty;
 use super::report::Outcome;
@@ -21,9 +22,9 @@ impl Engine {
     pub(super) fn local_hit<R>(
         &self,
         lookup: &Lookup,
-        request: &HeaderMap,
+        request: &Parts,
     ) -> Option<Response<ResponseBody<R>>> {
-        let entry = self.store.local(lookup.query(&lookup.selector(request)))?;
+        let entry = (self.store).local(lookup.query(&lookup.selector(&request.headers)))?;
         self.fresh_hit(lookup, request, &entry, Outcome::LocalHit)
     }
 
@@ -42,7 +43,7 @@ impl Engine {
         if let Ok(Found {
             entry: Some(entry), ..
         }) = &found
-            && let Some(response) = self.fresh_hit(&lookup, headers, entry, Outcome::Hit)
+            && let Some(response) = self.fresh_hit(&lookup, &request, entry, Outcome::Hit)
         {
             return Ok(response);
         }
@@ -58,14 +59,19 @@ impl Engine {
     }
 
     async fn serve_miss<S: Origin<B, R>, B: Send + 'static, R: Content>(
-        exchange: Exchange<S, B>,
+        mut exchange: Exchange<S, B>,
         found: Result<Found<Stored>>,
     ) -> Result<Response<ResponseBody<R>>, S::Error> {
+        if exchange.is_repeat() {
+            let request = Request::from_parts(exchange.request, exchange.body);
+            return Ok(exchange.inner.call(request).await?.map(ResponseBody::inner));
+        }
         let engine = Arc::clone(&exchange.engine);
         let (lookup, headers) = (&exchange.lookup, &exchange.request.headers);
         let personal = lookup.personal.clone();
-        let (response, outcome) = match engine.plan(lookup, headers, found).await {
-            Ok(Plan::Reply(hit, outcome)) => (lookup.reply_with(headers, &hit), outcome),
+        let significant = lookup.significant.as_ref().map(Significant::names);
+        let (mut response, outcome) = match engine.plan(lookup, headers, found).await {
+            Ok(Plan::Reply(hit, outcome)) => (lookup.answer(&exchange.request, &hit), outcome),
             Ok(Plan::ReplyAndRefresh(hit)) => {
                 let response = lookup.reply_with(headers, &hit);
                 // The handler runs after the response, and still under the locks of outer layers.
@@ -83,24 +89,27 @@ impl Engine {
             Ok(Plan::Forward(forwarding)) => exchange.forward(*forwarding).await?,
             Err(rejection) => {
                 let options = &engine.config.options;
-                let refusal = options.reject(&exchange.request, rejection.before_handler());
+                let refusal = options.reject(&exchange.request, rejection);
                 (refusal, Outcome::RedisFailed)
             }
         };
-        Ok(engine.conclude(response, outcome, personal.as_ref()))
+        if let Some(personal) = personal {
+            personal.mark(response.headers_mut());
+        }
+        Ok((engine.reporter).report_miss(response, outcome, significant))
     }
 
     fn fresh_hit<R>(
         &self,
         lookup: &Lookup,
-        request: &HeaderMap,
+        request: &Parts,
         entry: &Entry<Stored>,
         outcome: Outcome,
     ) -> Option<Response<ResponseBody<R>>> {
         let hit = Hit::of(entry)?;
         let is_fresh = hit.cached.terms.reuse(hit.age, lookup.directives()) == Reuse::Fresh;
         is_fresh.then(|| {
-            let response = lookup.reply_with(request, &hit);
+            let response = lookup.answer(request, &hit);
             self.conclude(response, outcome, lookup.personal.as_ref())
         })
     }

@@ -23,7 +23,8 @@ use crate::middleware::{
 layer_service!(
     /// The service that [`CacheLayer`] makes.
     CacheService,
-    CacheLayer
+    CacheLayer,
+    engine
 );
 
 impl<S, B, R> Service<Request<B>> for CacheService<S>
@@ -46,7 +47,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (mut request, body) = request.into_parts();
         let options = self.layer.options();
-        let engine = match self.layer.engine() {
+        let engine = match self.layer.engine_for(&request) {
             Ok(engine) => engine,
             Err(error) => {
                 return ResponseFuture::ready(options.reject(&request, error.into()));
@@ -62,10 +63,13 @@ where
     }
 }
 
-/// Whether the cache leaves the request alone, without a `Cache-Status`.
+/// Whether the cache leaves the request alone, without a `Cache-Status`. A write that is skipped
+/// still invalidates, or others would go on getting what it has changed.
 pub(super) fn is_exempt(options: &Options, request: &Parts) -> bool {
     let is_grpc = request.method == Method::POST && Protocol::of(&request.headers).is_grpc();
-    is_grpc || request.method == Method::CONNECT || options.skips(request)
+    is_grpc
+        || request.method == Method::CONNECT
+        || (request.method.is_safe() && options.skips(request))
 }
 
 /// Answers `GET` and `HEAD` from the cache, and invalidates after an unsafe method.
@@ -91,7 +95,7 @@ pub(super) fn by_method<S: Origin<B, R> + Clone, B: Body + Send + 'static, R: Co
         _ => Ok(None),
     };
     match lookup {
-        Ok(Some(lookup)) => match engine.local_hit(&lookup, &request.headers) {
+        Ok(Some(lookup)) => match engine.local_hit(&lookup, &request) {
             Some(response) => ResponseFuture::ready(response),
             None => {
                 let inner = take_ready(inner);

@@ -1,13 +1,13 @@
 //! The keys of a URL, and invalidation of all its spellings.
 //!
-//! A key holds the query as it was sent, since that is where every release looks for it. An entry
+//! A key holds the query as it was sent, since a handler may tell spellings apart. An entry
 //! whose query is not in normal form also has a tag, which all spellings of its URL share.
 
 use futures_util::future::{join, join_all};
 use http::Uri;
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
-use super::config::Config;
+use super::config::{Config, fits};
 use crate::client::digest;
 use crate::error::Result;
 use crate::middleware::push_path;
@@ -20,9 +20,6 @@ const IN_FORM: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'*')
     .remove(b' ');
-
-/// What a browser encodes in a query that was typed.
-const IN_QUERY: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'\'').add(b'<').add(b'>');
 
 /// The parts of a URL that name a resource here. They need not be percent-encoded.
 #[derive(Clone, Copy, PartialEq)]
@@ -86,27 +83,16 @@ impl<'a> Url<'a> {
         store: &Store<T>,
         config: &Config,
     ) -> impl Future<Output = Result<()>> + use<T> {
-        let (mut path, mut written_path, mut query) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut path, mut query) = (Vec::new(), Vec::new());
         self.push_path(&mut path);
-        push_path(&mut written_path, self.path);
         self.push_query(&mut query, config);
         let normal = normal_query(&query);
         let tags = (!normal.is_empty()).then(|| [tag(&path, &normal)]);
-
-        // The first release tags nothing, so its entries are looked for under the likely spellings.
-        let typed: String = percent_encode(&query, IN_QUERY).collect();
-        let mut keys = vec![
-            [&path[..], &normal].concat(),
-            [&written_path[..], &query].concat(),
-            [&path[..], typed.as_bytes()].concat(),
-        ];
-        keys.sort();
-        keys.dedup();
-        let by_key = join_all(keys.iter().map(|key| store.invalidate(key)));
+        let by_key = store.invalidate(&[path, normal].concat());
         let by_tag = join_all(tags.map(|tags| store.invalidate_tags(&tags)));
         async move {
             let (by_key, by_tag) = join(by_key, by_tag).await;
-            by_key.into_iter().chain(by_tag).collect()
+            by_tag.into_iter().fold(by_key, Result::and)
         }
     }
 }
@@ -166,13 +152,7 @@ fn decoded(text: &[u8]) -> Vec<u8> {
 }
 
 fn is_ignored(config: &Config, pair: &str) -> bool {
-    let matches = |name: &[u8]| {
-        let mut patterns = config.ignored_params.iter();
-        patterns.any(|pattern| match pattern.strip_suffix('*') {
-            Some(start) => name.starts_with(start.as_bytes()),
-            None => name == pattern.as_bytes(),
-        })
-    };
+    let matches = |name: &[u8]| config.ignored_params.iter().any(|it| fits(it, name));
     if config.ignored_params.is_empty() {
         return false;
     }

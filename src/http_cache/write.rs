@@ -64,7 +64,7 @@ impl Write {
         {
             outcome = Outcome::RedisFailed;
             if let Err(rejection) = options.tolerate(error) {
-                response = options.reject_later(&self.recipient, rejection);
+                response = options.overrule(&self.recipient, rejection);
             }
         }
         self.change.engine.reporter.report(response, outcome)

@@ -3,30 +3,35 @@
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, SET_COOKIE};
 use http::response::Parts;
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, Response};
 use http_body::Body;
 use http_body_util::BodyExt;
 
 use super::claim::Ending;
 use super::config::Config;
-use crate::compat;
-use crate::error::{BoxError, ErrorKind};
+use crate::error::BoxError;
 use crate::middleware::stored_response::{StoredResponse, is_per_request};
-use crate::middleware::{Rejection, RejectionKind, RequestBody, ResponseBody};
+use crate::middleware::{Protocol, Rejection, RequestBody, ResponseBody, Unhandled, grpc};
 
 pub(super) type Answer<B> = Response<ResponseBody<B>>;
 
 /// Reads the response, and says what to record. `None` if its body failed.
 pub(super) async fn capture<B>(
     config: &Config,
-    response: Response<B>,
+    response: Answer<B>,
+    unhandled: &Unhandled,
 ) -> Option<(Ending, Answer<B>)>
 where
     B: Body<Data = Bytes> + Send + 'static,
     B::Error: Into<BoxError>,
 {
-    let (parts, body) = response.map(ResponseBody::inner).into_parts();
-    if frees_key(config, &parts) {
+    let (parts, body) = response.into_parts();
+    let is_refused =
+        unhandled.is_in(&parts.extensions) && parts.extensions.get::<Rejection>().is_some();
+    // The outcome of a gRPC call that has begun to answer is in its trailers.
+    let awaits_trailers =
+        Protocol::of(&parts.headers).is_grpc() && grpc::code(&parts.headers).is_none();
+    if is_refused || (!awaits_trailers && is_released(config, &parts, None)) {
         return Some((Ending::Released, Response::from_parts(parts, body)));
     }
     if is_stream(&parts) {
@@ -38,8 +43,7 @@ where
         return Some((Ending::Unkept, Response::from_parts(parts, body)));
     };
     let trailers = body.collect().await.ok()?.trailers().cloned();
-    // A gRPC stream that is refused before its first message says so in its trailers.
-    if content.is_empty() && trailers.as_ref().is_some_and(is_exhausted) {
+    if awaits_trailers && is_released(config, &parts, trailers.as_ref()) {
         let body = ResponseBody::full(content, trailers);
         return Some((Ending::Released, Response::from_parts(parts, body)));
     }
@@ -53,26 +57,9 @@ where
     Some((Ending::Answered(encoded.into()), response))
 }
 
-fn frees_key(config: &Config, response: &Parts) -> bool {
-    let has_done_nothing = |refusal: &Rejection| {
-        refusal.precedes_handler()
-            || matches!(
-                refusal.kind(),
-                RejectionKind::RateLimited | RejectionKind::Busy
-            )
-    };
-    let error = compat::error_behind(&response.extensions);
-    response.status == StatusCode::TOO_MANY_REQUESTS
-        || is_exhausted(&response.headers)
-        || response.extensions.get().is_some_and(has_done_nothing)
-        || error.is_some_and(|error| error.kind() == ErrorKind::Busy)
-        || config.release_if.iter().any(|frees| frees(response))
-}
-
-/// `RESOURCE_EXHAUSTED` is gRPC's 429.
-fn is_exhausted(fields: &HeaderMap) -> bool {
-    let status = fields.get("grpc-status");
-    status.is_some_and(|status| status.as_bytes().trim_ascii() == b"8")
+fn is_released(config: &Config, response: &Parts, trailers: Option<&HeaderMap>) -> bool {
+    let frees = |response: &Parts| config.release_if.iter().any(|frees| frees(response));
+    !config.release_if.is_empty() && grpc::with_outcome(response, trailers, frees)
 }
 
 fn is_stream(response: &Parts) -> bool {

@@ -1,11 +1,12 @@
 -- Claims keys for one run each, or says what became of the runs that have them.
--- The record is a hash: v the format, f the payload's digest, o the owner and l the end of its
--- lease in Unix milliseconds while it runs, then s how it ended, r the response and n its size.
+-- The record is a hash: v the format, f the payload's digest, h that of its hosts, o the owner and l
+-- the end of its lease in Unix milliseconds while it runs, then s how it ended, r the response
+-- and n its size.
 -- c lists owners, each between spaces, who gave up before their claim arrived. Without f, the key is free.
 -- KEYS: the records
--- ARGV: for each, packed as '>dBBc0Bc0Bc0Bc0': the lease in milliseconds, 1 if a run whose lease is
---   over may be repeated, the time to live in milliseconds, the owner, the payload's digest, and
---   another digest that counts as equal or ''
+-- ARGV: for each, packed as '>dBBc0Bc0Bc0Bc0Bc0': the lease in milliseconds, 1 if a run whose lease is
+--   over may be repeated, the time to live in milliseconds, the owner, the payload's digest,
+--   another digest that counts as equal or '', and the digest of the hosts or ''
 -- Reply: for each 1 if it was claimed, or {'running' | 'mismatch' | 'interrupted' | 'unkept' |
 --   'out of memory' | 'unknown format', nil, nil}, or {'answered', the response if it is known to be
 --   small, its size if that is known}
@@ -16,12 +17,12 @@ local _, now = read_clock()
 local replies = {}
 for i = 1, #KEYS do
   local key, state, response, size = KEYS[i], nil, false, false
-  local lease, reruns, ttl, owner, digest, other_digest = struct.unpack('>dBBc0Bc0Bc0Bc0', ARGV[i])
+  local lease, reruns, ttl, owner, digest, other_digest, hosts = struct.unpack('>dBBc0Bc0Bc0Bc0Bc0', ARGV[i])
   if call('EXISTS', key) == 1 then
-    local held = redis.pcall('HMGET', key, 'v', 'f', 'l', 's', 'c', 'n')
+    local held = redis.pcall('HMGET', key, 'v', 'f', 'l', 's', 'c', 'n', 'h')
     if held[1] ~= '1' then
       state = 'unknown format'
-    elseif held[2] and held[2] ~= digest and held[2] ~= other_digest then
+    elseif held[2] and (held[2] ~= digest and held[2] ~= other_digest or held[7] and held[7] ~= hosts) then
       state = 'mismatch'
     elseif held[4] then
       state, size = held[4], tonumber(held[6] or nil) or false
@@ -37,7 +38,7 @@ for i = 1, #KEYS do
   end
   if not state then
     local ends = string.format('%d', now + lease)
-    local written = redis.pcall('HSET', key, 'v', '1', 'f', digest, 'o', owner, 'l', ends)
+    local written = redis.pcall('HSET', key, 'v', '1', 'f', digest, 'h', hosts, 'o', owner, 'l', ends)
     if type(written) == 'number' then
       call('PEXPIRE', key, ttl)
     else

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use redis::Value;
 
 use super::batch::Calls;
+use super::payload::Payload;
 use crate::client::{KeyName, millis};
 use crate::error::Result;
 
@@ -17,9 +18,7 @@ const LATE_CLAIM_WINDOW: Duration = Duration::from_secs(60);
 pub(super) struct Claim {
     pub(super) key: KeyName,
     pub(super) owner: String,
-    pub(super) payload_digest: String,
-    /// With a fingerprint: the digest that an instance without that option would have stored.
-    pub(super) plain_digest: Option<String>,
+    pub(super) payload: Payload,
 }
 
 pub(super) enum Ending {
@@ -67,7 +66,13 @@ impl Settlement {
             Ending::Released => ("released", LATE_CLAIM_WINDOW, Bytes::new()),
         };
         let (claim, ttl) = (&self.claim, millis(ttl).to_string());
-        let texts = [&claim.owner, &claim.payload_digest, &ttl, word];
+        let texts = [
+            &claim.owner,
+            &claim.payload.digest,
+            &ttl,
+            word,
+            &claim.payload.hosts,
+        ];
         let reply = endings.run(&claim.key, &[], texts, Some(response)).await?;
         Ok(reply == Value::Int(1))
     }

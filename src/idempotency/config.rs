@@ -38,7 +38,7 @@ impl Config {
             redis: redis.clone(),
             keyspace: Keyspace::new(redis, "idem1", name),
             records: Records::new(redis, name),
-            options: Options::new(name, OnFailure::Refuse),
+            options: Options::new(name, Some(OnFailure::Refuse)),
             scope: caller.and(Key::method()).and(Key::path()),
             max_detached: Duration::from_secs(10 * 60),
             is_required: true,
@@ -51,12 +51,18 @@ impl Config {
 
     /// The header with the key, or the first mistake in any option.
     pub(super) fn checked_header(&self) -> Result<&HeaderName> {
+        self.options.check(|| self.check())?;
+        self.header.as_ref().map_err(Error::clone)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.scope.check()?;
         if self.records.ttl.is_zero() || self.records.lease.is_zero() || self.max_detached.is_zero()
         {
             let message = "IdempotencyLayer: `ttl`, `lease` and `max_detached` must not be zero";
             return Err(Error::config(message));
         }
-        self.header.as_ref().map_err(Error::clone)
+        self.header.clone().map(drop)
     }
 
     pub(super) fn count(&self, outcome: &'static str) {

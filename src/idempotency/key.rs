@@ -17,6 +17,7 @@ const MAX_CHARS: usize = 255;
 pub struct IdempotencyKey {
     text: Arc<str>,
     scoped: Arc<str>,
+    layer: Arc<str>,
 }
 
 crate::compat::axum_extractor!(
@@ -25,17 +26,22 @@ crate::compat::axum_extractor!(
 );
 
 impl IdempotencyKey {
-    pub(super) fn new(text: String, scope: &[u8]) -> Self {
+    pub(super) fn new(text: String, scope: &[u8], layer: &Arc<str>) -> Self {
         Self {
             scoped: digest_of_both(scope, text.as_bytes()).into(),
             text: text.into(),
+            layer: Arc::clone(layer),
         }
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        (&self.scoped, &self.layer) == (&other.scoped, &other.layer)
     }
 
     /// A key to call a handler without its layer. Equal texts give equal [`scoped`](Self::scoped) keys.
     #[cfg(feature = "testing")]
     pub fn for_test(text: &str) -> Self {
-        Self::new(text.to_owned(), b"test")
+        Self::new(text.to_owned(), b"test", &"test".into())
     }
 
     /// The key as the client chose it, without quotes. Another caller may choose the same.

@@ -14,7 +14,7 @@ use crate::middleware::{Key, Options, layer_options};
 
 /// Runs a request with an `Idempotency-Key` once, and answers its repeats with the stored response.
 ///
-/// A repeat gets 409 while the first request runs, and 422 if its query or body differs. `GET`,
+/// A repeat gets 409 while the first request runs, and 422 if its host, query or body differs. `GET`,
 /// `HEAD`, `OPTIONS`, `TRACE` and `CONNECT` pass through. The handler runs on a task of its own, and
 /// goes on if the client disconnects. [`Redis::shutdown`] waits for it.
 ///
@@ -111,8 +111,8 @@ impl IdempotencyLayer {
     /// Frees the key after a response for which `predicate` is true, so that a repeat runs again.
     /// Use it for responses that mean nothing was done. Each call adds a predicate.
     ///
-    /// These always free the key: 429, `RESOURCE_EXHAUSTED`, a [`Busy`](crate::ErrorKind::Busy)
-    /// error, and a refusal that one of this crate's layers makes before the handler.
+    /// A failed gRPC call is shown with the HTTP status of its code. Without a predicate, only a
+    /// refusal that one of this crate's layers makes before the handler frees the key.
     #[must_use]
     pub fn release_if(
         mut self,
@@ -134,8 +134,11 @@ impl IdempotencyLayer {
 
     /// This layer, or the error that its options would give every request.
     pub fn validate(self) -> Result<Self> {
-        self.config.checked_header()?;
-        Ok(self)
+        self.config.check().map(|()| self)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.config.checked_header().map(drop)
     }
 
     /// This layer for a tuple in which `axum::middleware::from_fn` follows it. That accepts only
@@ -147,7 +150,9 @@ impl IdempotencyLayer {
     }
 
     fn config_mut(&mut self) -> &mut Config {
-        Arc::make_mut(&mut self.config)
+        let config = Arc::make_mut(&mut self.config);
+        config.options.reopen();
+        config
     }
 
     fn options_mut(&mut self) -> &mut Options {

@@ -7,6 +7,7 @@ mod config;
 mod key;
 mod late;
 mod layer;
+mod payload;
 mod records;
 mod run;
 mod service;

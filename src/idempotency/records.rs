@@ -8,7 +8,7 @@ use redis::Value;
 use super::batch::Calls;
 use super::claim::{Claim, Ending, Settlement};
 use super::late::{LateEndings, OUTCOME_METRIC};
-use crate::client::{Redis, Script, millis};
+use crate::client::{Evicts, Redis, Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 use crate::middleware::stored_response::StoredResponse;
 use crate::telemetry::{self, Labelled, OperationSpan};
@@ -79,11 +79,20 @@ impl Records {
 
     async fn try_claim(&self, claim: &Claim) -> Result<ClaimOutcome> {
         self.late_endings.check_room()?;
+        let what = "the record of a request, which would then run twice";
+        (self.redis.refuse_eviction(Evicts::ExpiringKeys, what)).await?;
         let mut numbers = [self.reruns_interrupted.into(); 9];
         numbers[..8].copy_from_slice(&(millis(self.lease) as f64).to_be_bytes());
         let ttl = millis(self.running_ttl()).to_string();
-        let plain_digest = claim.plain_digest.as_deref().unwrap_or_default();
-        let texts = [&ttl, &claim.owner, &claim.payload_digest, plain_digest];
+        let payload = &claim.payload;
+        let plain_digest = payload.plain_digest.as_deref().unwrap_or_default();
+        let texts = [
+            &ttl,
+            &claim.owner,
+            &payload.digest,
+            plain_digest,
+            &payload.hosts,
+        ];
         let reply = match self.claims.run(&claim.key, &numbers, texts, None).await? {
             Value::Int(1) => return Ok(ClaimOutcome::Won),
             reply => redis::from_redis_value(reply).map_err(|_| Error::unexpected_reply())?,
@@ -116,7 +125,7 @@ impl Records {
         let call = call.expecting(size);
         let (digest, response): (Option<String>, Option<Vec<u8>>) = call.run().await?;
         let is_same =
-            digest.as_ref() == Some(&claim.payload_digest) || digest == claim.plain_digest;
+            digest.as_ref() == Some(&claim.payload.digest) || digest == claim.payload.plain_digest;
         // Otherwise the record has just expired, and the client's next try will claim the key.
         let response = response.filter(|_| is_same);
         Ok(response.map_or(ClaimOutcome::Running, |it| {

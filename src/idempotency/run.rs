@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{HeaderName, HeaderValue, Response};
+use http::header::RETRY_AFTER;
+use http::{HeaderName, HeaderValue};
 use http_body::Body;
 use tokio::time::Instant;
 
@@ -18,7 +19,8 @@ use super::config::Config;
 use super::records::ClaimOutcome;
 use crate::error::{BoxError, Result};
 use crate::lease::keep_alive;
-use crate::middleware::{Recipient, Rejection, RejectionKind};
+use crate::middleware::stored_response::StoredResponse;
+use crate::middleware::{Recipient, Rejection, RejectionKind, Unhandled, grpc};
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
@@ -28,7 +30,8 @@ pub(super) async fn run_once<B, E>(
     config: Arc<Config>,
     recipient: Recipient,
     claim: Claim,
-    handler: impl Future<Output = Result<Response<B>, E>>,
+    unhandled: Unhandled,
+    handler: impl Future<Output = Result<Answer<B>, E>>,
     cancellation: impl Future<Output = Rejection>,
 ) -> Result<Answer<B>, E>
 where
@@ -36,15 +39,14 @@ where
     B::Error: Into<BoxError>,
 {
     let (claim, requested_at) = (Arc::new(claim), Instant::now());
-    let refuse = |rejection: Rejection| {
-        Ok(config
-            .options
-            .reject_later(&recipient, rejection.before_handler()))
-    };
+    let refuse = |rejection: Rejection| Ok(config.options.reject_later(&recipient, rejection));
     let may_hold_claim = match config.records.claim(&claim).await {
         Ok(outcome) => match admit(&config, outcome) {
             Ok(None) => true,
-            Ok(Some(replay)) => return Ok(replay),
+            Ok(Some(mut replay)) => {
+                Unhandled::mark(recipient.unhandled, replay.extensions_mut());
+                return Ok(replay);
+            }
             Err(rejection) => return refuse(rejection),
         },
         Err(error) => {
@@ -72,7 +74,9 @@ where
     config.count("ran");
     let work = AssertUnwindSafe(async {
         let response = handler.await?;
-        Ok(capture(&config, response).await.ok_or_else(interrupted))
+        Ok(capture(&config, response, &unhandled)
+            .await
+            .ok_or_else(interrupted))
     });
     let mut renewals = pin!(hold_claim(&config, &claim, requested_at));
     let result = tokio::select! {
@@ -90,7 +94,7 @@ where
         Ok(Ok(Ok((ending, response)))) => (ending, Ok(Ok(response))),
         Ok(Ok(Err(reason))) => (
             broken_off,
-            Ok(Ok(config.options.reject_later(&recipient, reason))),
+            Ok(Ok(config.options.overrule(&recipient, reason))),
         ),
         Ok(Err(error)) => (broken_off, Ok(Err(error))),
         Err(panic) => (broken_off, Err(panic)),
@@ -113,6 +117,7 @@ fn admit<B>(config: &Config, claimed: ClaimOutcome) -> Result<Option<Answer<B>>,
             config.count("replayed");
             let yes = HeaderValue::from_static("true");
             stored.headers.insert(REPLAYED, yes);
+            forbid_retries(&mut stored);
             return Ok(Some(stored.into_response()));
         }
         // The key has been used, so no setting lets the request through.
@@ -123,7 +128,7 @@ fn admit<B>(config: &Config, claimed: ClaimOutcome) -> Result<Option<Answer<B>>,
             ("running", busy.with_retry_after(Duration::from_secs(1)))
         }
         ClaimOutcome::Mismatch => {
-            let detail = "this idempotency key was used with another query or body";
+            let detail = "this idempotency key was used with another host, query or body";
             (
                 "mismatch",
                 Rejection::new(RejectionKind::PayloadMismatch, detail),
@@ -137,6 +142,23 @@ fn admit<B>(config: &Config, claimed: ClaimOutcome) -> Result<Option<Answer<B>>,
     };
     config.count(outcome);
     Err(rejection)
+}
+
+/// Every further try would get the same answer. On a 202 or a redirect, `Retry-After` is about
+/// another URL, and stays.
+fn forbid_retries(replay: &mut StoredResponse) {
+    if replay.status.as_u16() >= 400 {
+        replay.headers.remove(RETRY_AFTER);
+    }
+    for fields in [Some(&mut replay.headers), replay.trailers.as_mut()]
+        .into_iter()
+        .flatten()
+    {
+        if grpc::code(fields).is_some_and(|code| code != 0) {
+            // gRPC's clients do not retry after a negative wait.
+            fields.insert(grpc::PUSHBACK, HeaderValue::from_static("-1"));
+        }
+    }
 }
 
 fn interrupted() -> Rejection {

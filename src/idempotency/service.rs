@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use http::request::Parts;
 use http::{Method, Request, Response};
 use http_body::Body;
@@ -16,19 +17,21 @@ use tracing::Instrument;
 
 use super::claim::Claim;
 use super::config::Config;
-use super::key::{self, IdempotencyKey, digest_of_both};
+use super::key::{self, IdempotencyKey};
 use super::layer::IdempotencyLayer;
+use super::payload::Payload;
 use super::run::run_once;
 use crate::error::{BoxError, Error};
 use crate::middleware::{
-    Holds, Protocol, Rejection, RejectionKind, RequestBody, ResponseBody, ResponseFuture,
+    Holds, Rejection, RejectionKind, RequestBody, ResponseBody, ResponseFuture, Unhandled,
     await_keys, layer_service, pending_keys, take_ready,
 };
 
 layer_service!(
     /// The service that [`IdempotencyLayer`] makes.
     IdempotencyService,
-    IdempotencyLayer
+    IdempotencyLayer,
+    check
 );
 
 impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for IdempotencyService<S>
@@ -73,8 +76,13 @@ where
                 Err(rejection) => return Ok(invalid(&config, &parts, rejection)),
             };
             let recipient = config.options.recipient(&parts);
-            let claim = claim_for(&config, &key, &parts, &recipient.protocol, &content);
+            let claim = Claim {
+                key: config.keyspace.key(key.scoped()),
+                owner: config.redis.unique_token(),
+                payload: Payload::of(&config, &parts, &content),
+            };
             parts.extensions.insert(key);
+            let unhandled = Unhandled::watch(&mut parts.extensions);
 
             // The server drops this future when the client disconnects. The task goes on, and keeps
             // the locks of outer layers.
@@ -82,10 +90,12 @@ where
             let lost = Holds::retain(&parts.extensions);
             let cancellation = cancellation(lost, disconnect, config.max_detached);
             let handler = async move { inner.call(Request::from_parts(parts, body)).await };
+            let handler = handler.map_ok(|response| response.map(ResponseBody::inner));
             let run = run_once(
                 Arc::clone(&config),
                 recipient.clone(),
                 claim,
+                unhandled,
                 handler,
                 cancellation,
             );
@@ -100,41 +110,11 @@ where
                 Err(_) => {
                     let detail = "the server is shutting down";
                     let rejection = Rejection::new(RejectionKind::Unavailable, detail);
-                    Ok(config.options.reject_later(&recipient, rejection))
+                    Ok(config.options.overrule(&recipient, rejection))
                 }
             }
         })
     }
-}
-
-fn claim_for(
-    config: &Config,
-    key: &IdempotencyKey,
-    request: &Parts,
-    protocol: &Protocol,
-    content: &[u8],
-) -> Claim {
-    let query = request.uri.query().unwrap_or_default();
-    let digest = |payload: &[u8]| digest_of_both(query.as_bytes(), payload);
-    let fingerprint = config.fingerprint.as_ref().and_then(|fingerprint| {
-        let payload = match protocol {
-            Protocol::Grpc(_) => only_message(content)?,
-            Protocol::Http => content,
-        };
-        fingerprint(request, payload)
-    });
-    Claim {
-        key: config.keyspace.key(key.scoped()),
-        owner: config.redis.unique_token(),
-        payload_digest: digest(fingerprint.as_deref().unwrap_or(content)),
-        plain_digest: fingerprint.map(|_| digest(content)),
-    }
-}
-
-/// The message of a gRPC request that has exactly one, which is not compressed.
-fn only_message(content: &[u8]) -> Option<&[u8]> {
-    let (length, message) = content.strip_prefix(&[0])?.split_first_chunk()?;
-    (u32::from_be_bytes(*length) as usize == message.len()).then_some(message)
 }
 
 /// Ends when the handler has to stop: an outer lock is lost, or the client has long been gone.
@@ -174,7 +154,10 @@ fn find_key(config: &Config, request: &mut Parts) -> Result<Option<IdempotencyKe
     match key::read(&request.headers, header)? {
         Some(text) => {
             let scope = config.scope.extract(request)?;
-            Ok(Some(IdempotencyKey::new(text, &scope)))
+            let key = IdempotencyKey::new(text, &scope, &config.options.name);
+            // The same layer further out has claimed it already.
+            let outer = request.extensions.get::<IdempotencyKey>();
+            Ok((!outer.is_some_and(|outer| outer.is_same(&key))).then_some(key))
         }
         None if config.is_required => {
             let detail = format!("the {header} header is required");
@@ -198,5 +181,5 @@ where
 
 fn invalid<B>(config: &Config, request: &Parts, rejection: Rejection) -> Response<ResponseBody<B>> {
     config.count("invalid");
-    config.options.reject(request, rejection.before_handler())
+    config.options.reject(request, rejection)
 }

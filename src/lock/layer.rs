@@ -50,7 +50,7 @@ impl LockLayer {
     /// Locks with `locker` and its options, such as a [Redlock](Locker::redlock).
     pub fn from_locker(locker: Locker, key: Key) -> Self {
         Self(Arc::new(Config {
-            options: Options::new(locker.name(), OnFailure::Refuse),
+            options: Options::new(locker.name(), Some(OnFailure::Refuse)),
             locker,
             key,
             shared_if: None,

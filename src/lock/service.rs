@@ -68,7 +68,7 @@ where
             let guard = match admit(&config, &key, mode).await {
                 Ok(Some(guard)) => guard,
                 Ok(None) => return Ok(inner.call(request).await?.map(ResponseBody::inner)),
-                Err(rejection) => return reject(rejection.before_handler()),
+                Err(rejection) => return reject(rejection),
             };
             request.extensions_mut().insert(guard.held());
             let response = serve(

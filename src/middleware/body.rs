@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
@@ -12,7 +13,13 @@ use pin_project_lite::pin_project;
 
 use crate::error::{BoxError, Error, ErrorKind};
 
-type Observer = Box<dyn Fn(&Frame<Bytes>) + Send + Sync>;
+/// Work that must be done before the client sees a frame.
+pub(crate) type Delay = Option<BoxFuture<'static, ()>>;
+
+struct Observer {
+    observe: Box<dyn FnMut(&Frame<Bytes>) -> Delay + Send>,
+    delayed: Option<(BoxFuture<'static, ()>, Frame<Bytes>)>,
+}
 
 pin_project! {
     /// The response body of every layer: the inner service's, or one that the layer made.
@@ -27,9 +34,9 @@ pin_project! {
 pin_project! {
     #[project = KindProjection]
     enum Kind<B> {
-        Inner { #[pin] body: B, observer: Option<Observer> },
+        Inner { #[pin] body: B, observer: Option<Box<Mutex<Observer>>> },
         Full { data: Bytes, trailers: Option<Box<HeaderMap>> },
-        // The mutex only makes it `Sync`, which `BodyExt::boxed` asks of a body.
+        // The mutexes only make it `Sync`, which `BodyExt::boxed` asks of a body.
         Boxed { body: Mutex<Pin<Box<dyn Body<Data = Bytes, Error = Error> + Send>>> },
     }
 }
@@ -48,9 +55,12 @@ impl<B> ResponseBody<B> {
     /// [`boxed`](Self::boxed), it asks nothing of `B`.
     pub(crate) fn observed(
         body: B,
-        observer: impl Fn(&Frame<Bytes>) + Send + Sync + 'static,
+        observer: impl FnMut(&Frame<Bytes>) -> Delay + Send + 'static,
     ) -> Self {
-        let observer: Option<Observer> = Some(Box::new(observer));
+        let observer = Some(Box::new(Mutex::new(Observer {
+            observe: Box::new(observer),
+            delayed: None,
+        })));
         Self {
             kind: Kind::Inner { body, observer },
         }
@@ -77,6 +87,29 @@ impl<B> ResponseBody<B> {
     }
 }
 
+impl Observer {
+    fn poll<B: Body<Data = Bytes>>(
+        &mut self,
+        body: Pin<&mut B>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        if self.delayed.is_none() {
+            let frame = match ready!(body.poll_frame(cx)) {
+                Some(Ok(frame)) => frame,
+                end => return Poll::Ready(end),
+            };
+            match (self.observe)(&frame) {
+                Some(delay) => self.delayed = Some((delay, frame)),
+                None => return Poll::Ready(Some(Ok(frame))),
+            }
+        }
+        if let Some((delay, _)) = &mut self.delayed {
+            ready!(delay.as_mut().poll(cx));
+        }
+        Poll::Ready(self.delayed.take().map(|(_, frame)| Ok(frame)))
+    }
+}
+
 impl<B> Default for ResponseBody<B> {
     fn default() -> Self {
         Self::full(Bytes::new(), None)
@@ -97,11 +130,12 @@ where
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         match self.project().kind.project() {
             KindProjection::Inner { body, observer } => {
-                let polled = ready!(body.poll_frame(cx));
-                match (&polled, &observer) {
-                    (Some(Ok(frame)), Some(observe)) => observe(frame),
-                    (_, Some(_)) => *observer = None,
-                    (_, None) => {}
+                let polled = match observer {
+                    None => ready!(body.poll_frame(cx)),
+                    Some(observer) => ready!(observer.get_mut().poll(body, cx)),
+                };
+                if !matches!(polled, Some(Ok(_))) {
+                    *observer = None;
                 }
                 Poll::Ready(polled).map_err(|cause| {
                     Error::caused_by(ErrorKind::Application, "a body failed", cause)
@@ -118,7 +152,12 @@ where
 
     fn is_end_stream(&self) -> bool {
         match &self.kind {
-            Kind::Inner { body, .. } => body.is_end_stream(),
+            Kind::Inner { body, observer } => {
+                body.is_end_stream()
+                    && observer
+                        .as_ref()
+                        .is_none_or(|it| it.lock().delayed.is_none())
+            }
             Kind::Full { data, trailers } => data.is_empty() && trailers.is_none(),
             Kind::Boxed { body } => body.lock().is_end_stream(),
         }

@@ -12,6 +12,7 @@ use tower_service::Service;
 
 use super::body::ResponseBody;
 use super::future::ResponseFuture;
+use super::grpc::Prefix;
 use super::rejection::{Protocol, Rejection, RejectionKind};
 use super::request_body::RequestBody;
 use super::service::{layer_service, take_ready};
@@ -19,9 +20,6 @@ use crate::error::{BoxError, Result};
 
 /// The same as axum's limit for its own extractors.
 const DEFAULT_LIMIT: usize = 2 << 20;
-
-/// A gRPC message follows a flag that says whether it is compressed, and its length.
-const MESSAGE_HEADER: usize = 5;
 
 /// What keys are read from. A [`BufferBodyLayer`] leaves it in the request's extensions.
 #[derive(Clone)]
@@ -77,8 +75,7 @@ where
             match read(&request, &mut body, limit).await {
                 Ok(content) => request.extensions.insert(content),
                 Err(error) => {
-                    let rejection =
-                        Rejection::from(error).for_protocol(Protocol::of(&request.headers));
+                    let rejection = Rejection::from(error).of_request(&request);
                     return ResponseFuture::ready(rejection.finish(None, ResponseBody::from_bytes));
                 }
             };
@@ -139,28 +136,50 @@ where
         let detail = format!("the request's content may have {limit} bytes");
         Content::Unfit(Rejection::new(RejectionKind::TooLarge, detail))
     };
-    let mut encodings = request.headers.get_all(CONTENT_ENCODING).iter();
-    if encodings.any(|it| !it.as_bytes().trim_ascii().eq_ignore_ascii_case(b"identity")) {
+    let encodings = request.headers.get_all(CONTENT_ENCODING).iter();
+    let mut codings = encodings.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+    if codings.any(is_compression) {
         return Ok(invalid("the request body must not be compressed"));
     }
     if !Protocol::of(&request.headers).is_grpc() {
         let content = body.peek(limit).await?;
         return Ok(content.map_or_else(too_large, Content::Body));
     }
-    let length = match *body.peek_start(MESSAGE_HEADER).await? {
-        [] => return Ok(Content::Message(None)),
-        [0, a, b, c, d] => u32::from_be_bytes([a, b, c, d]) as usize,
-        [1, ..] => return Ok(invalid("the request message must not be compressed")),
+    let start = body.peek_start(Prefix::SIZE).await?;
+    let length = match Prefix::split(&start) {
+        None if start.is_empty() => return Ok(Content::Message(None)),
+        Some((Prefix { flag: 0, length }, _)) => length,
+        Some((Prefix { flag: 1, .. }, _)) => {
+            return Ok(invalid("the request message must not be compressed"));
+        }
         _ => return Ok(invalid("the request is not binary gRPC")),
     };
     if length > limit {
         return Ok(too_large());
     }
-    let framed = body
-        .peek_start(MESSAGE_HEADER.saturating_add(length))
-        .await?;
-    if framed.len() - MESSAGE_HEADER < length {
+    let framed = body.peek_start(Prefix::SIZE.saturating_add(length)).await?;
+    if framed.len() - Prefix::SIZE < length {
         return Ok(invalid("the request message is cut short"));
     }
-    Ok(Content::Message(Some(framed.slice(MESSAGE_HEADER..))))
+    Ok(Content::Message(Some(framed.slice(Prefix::SIZE..))))
+}
+
+/// Clients also put a character set or nothing in `Content-Encoding`, which no server decodes.
+fn is_compression(coding: &[u8]) -> bool {
+    const REGISTERED: [&str; 12] = [
+        "aes128gcm",
+        "br",
+        "compress",
+        "dcb",
+        "dcz",
+        "deflate",
+        "exi",
+        "gzip",
+        "pack200-gzip",
+        "x-compress",
+        "x-gzip",
+        "zstd",
+    ];
+    let coding = coding.trim_ascii();
+    (REGISTERED.iter()).any(|name| coding.eq_ignore_ascii_case(name.as_bytes()))
 }

@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::Once;
 
 use http::HeaderName;
 use http::header::FORWARDED;
@@ -63,7 +62,8 @@ impl Default for ClientIp {
 }
 
 impl ClientIp {
-    /// The socket's peer, trusting no proxy.
+    /// The socket's peer. Until proxies are named, or `trust_hops(0)` says that there are none, a
+    /// request that a private peer has forwarded is an error.
     pub fn new() -> Self {
         Self::default()
     }
@@ -122,10 +122,10 @@ impl ClientIp {
     /// Fails with [`Config`](crate::ErrorKind::Config) if a [`header`](Self::header) was named
     /// and no proxies were, so that it would never be read.
     pub fn validate(self) -> Result<Self> {
-        self.check_effect().map(|()| self)
+        self.check().map(|()| self)
     }
 
-    pub(super) fn check_effect(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         if self.names_header && !self.names_proxies {
             return Err(Error::config(format!(
                 "`ClientIp` reads {} only from a trusted proxy: add `trust_networks` or `trust_hops`",
@@ -137,15 +137,7 @@ impl ClientIp {
 
     /// The client's address, or `None` if neither the server nor a trusted proxy gives one.
     pub fn resolve(&self, request: &Parts) -> Option<IpAddr> {
-        static WARNING: Once = Once::new();
-        if !WARNING.is_completed()
-            && let Err(error) = self.check_effect()
-        {
-            WARNING.call_once(|| tracing::warn!(%error, "an option has no effect"));
-        }
-        let own = request.extensions.get::<PeerAddr>().map(|peer| peer.0);
-        let peer = own.or_else(|| crate::host::peer(request));
-        let mut client = peer.map(|peer| peer.ip().to_canonical());
+        let mut client = peer_of(request);
         let lines = request.headers.get_all(&self.header).iter().rev();
         let entries = lines.flat_map(|line| split_from_right(line.as_bytes(), b','));
         let entries = entries.filter(|entry| !entry.trim_ascii().is_empty());
@@ -160,6 +152,24 @@ impl ClientIp {
             }
         }
         client
+    }
+
+    /// As [`resolve`](Self::resolve), for a key. The error names the fix.
+    pub(super) fn identify(&self, request: &Parts) -> Result<IpAddr, &'static str> {
+        let address = self.resolve(request).ok_or(
+            "the client's address is unknown: on axum, enable the `axum08` feature and serve with \
+             `into_make_service_with_connect_info::<SocketAddr>()`; on tonic, enable `tonic014`; \
+             elsewhere, add a `PeerAddr` to each request's extensions",
+        )?;
+        // All who are behind a load balancer would share its address, and so one budget.
+        if !self.names_proxies && is_private(address) && request.headers.keys().any(names_client) {
+            return Err(
+                "the request came through a proxy, so `Key::client_ip()` cannot tell clients apart: \
+                 write `Key::client_ip_with(ClientIp::new().trust_hops(1))` behind one proxy, or \
+                 `trust_hops(0)` if there is none",
+            );
+        }
+        Ok(address)
     }
 
     fn trusts(&self, address: IpAddr) -> bool {
@@ -196,6 +206,40 @@ impl ClientIp {
     pub(super) fn group(&self, address: IpAddr) -> impl Display + use<> {
         Group(address, self.ipv6_prefix)
     }
+}
+
+fn peer_of(request: &Parts) -> Option<IpAddr> {
+    let own = request.extensions.get::<PeerAddr>().map(|peer| peer.0);
+    let peer = own.or_else(|| crate::host::peer(request));
+    peer.map(|peer| peer.ip().to_canonical())
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => {
+            // 100.64.0.0/10 (RFC 6598), which clouds use for their own networks.
+            let is_shared = matches!(address.octets(), [100, 64..128, ..]);
+            address.is_private() || address.is_loopback() || address.is_link_local() || is_shared
+        }
+        IpAddr::V6(address) => {
+            address.is_loopback() || address.is_unique_local() || address.is_unicast_link_local()
+        }
+    }
+}
+
+fn names_client(header: &HeaderName) -> bool {
+    matches!(
+        header.as_str(),
+        "cf-connecting-ip"
+            | CLOUDFRONT
+            | "fastly-client-ip"
+            | "fly-client-ip"
+            | "forwarded"
+            | "true-client-ip"
+            | "x-envoy-external-address"
+            | "x-forwarded-for"
+            | "x-real-ip"
+    )
 }
 
 /// Addresses are compared as IPv4 where they are mapped from it, so networks must be too.

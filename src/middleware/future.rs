@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use pin_project_lite::pin_project;
 
 use super::body::ResponseBody;
-use super::rejection::Rejection;
 
 pin_project! {
     /// The response future of every layer's service.
@@ -46,11 +45,7 @@ impl<F, B, E> ResponseFuture<F, B, E> {
     }
 
     /// An answer for which the inner service was not called.
-    pub(crate) fn ready(mut response: Response<ResponseBody<B>>) -> Self {
-        let extensions = response.extensions_mut();
-        if let Some(rejection) = extensions.remove::<Rejection>() {
-            extensions.insert(rejection.before_handler());
-        }
+    pub(crate) fn ready(response: Response<ResponseBody<B>>) -> Self {
         let response = Some(response);
         Self {
             kind: Kind::Ready { response },

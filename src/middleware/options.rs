@@ -1,7 +1,7 @@
 //! The options that every layer has.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use http::Response;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::body::ResponseBody;
 use super::rejection::{Protocol, Rejection, RejectionKind};
+use super::unhandled::Unhandled;
 use crate::error::{BoxError, Error};
 use crate::telemetry::LogThrottle;
 
@@ -21,7 +22,7 @@ use crate::telemetry::LogThrottle;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum OnFailure {
-    /// Runs the handler without the layer's protection. The default of limiters and caches.
+    /// Runs the handler without the layer's protection. The default of caches.
     Allow,
     /// Answers 503, or `UNAVAILABLE` to gRPC. The default of locks, sessions and idempotency.
     Refuse,
@@ -29,19 +30,13 @@ pub enum OnFailure {
 
 type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
 type BoxBody = UnsyncBoxBody<Bytes, Error>;
-type RenderAlone = dyn Fn(&Rejection) -> Response<Bytes> + Send + Sync;
-type RenderWithRequest = dyn Fn(&Rejection, &Parts) -> Response<BoxBody> + Send + Sync;
-
-#[derive(Clone)]
-enum Renderer {
-    Alone(Arc<RenderAlone>),
-    WithRequest(Arc<RenderWithRequest>),
-}
+type Render = dyn Fn(&Rejection, &Parts) -> Response<BoxBody> + Send + Sync;
 
 /// What it takes to refuse a request after it was handed on.
 #[derive(Clone)]
 pub(crate) struct Recipient {
     pub(crate) protocol: Protocol,
+    pub(crate) unhandled: Option<Unhandled>,
     /// Copied only for a layer that has `on_reject_with`.
     request: Option<Arc<Parts>>,
 }
@@ -50,21 +45,46 @@ pub(crate) struct Recipient {
 pub(crate) struct Options {
     /// The layer's name, for logs and metrics.
     pub(crate) name: Arc<str>,
-    pub(crate) on_failure: OnFailure,
+    /// `None` in a limiter that goes on by itself, which is its default.
+    pub(crate) on_failure: Option<OnFailure>,
     pub(crate) skip_if: Vec<Predicate>,
-    on_reject: Option<Renderer>,
+    on_reject: Option<Arc<Render>>,
+    /// Set once the layer's options have been found right.
+    is_checked: OnceLock<()>,
     log: Arc<LogThrottle>,
 }
 
 impl Options {
-    pub(crate) fn new(name: &str, on_failure: OnFailure) -> Self {
+    pub(crate) fn new(name: &str, on_failure: Option<OnFailure>) -> Self {
         Self {
             name: name.into(),
             on_failure,
             skip_if: Vec::new(),
             on_reject: None,
+            is_checked: OnceLock::new(),
             log: Arc::default(),
         }
+    }
+
+    /// Fails, and logs, for as long as `find_mistake` does. Once it has passed, it is not called again.
+    pub(crate) fn check(
+        &self,
+        find_mistake: impl FnOnce() -> crate::Result<()>,
+    ) -> crate::Result<()> {
+        if self.is_checked.get().is_none() {
+            find_mistake().inspect_err(|error| {
+                if self.log.is_due() {
+                    tracing::error!(layer = %self.name, %error, "an option is wrong, so requests fail");
+                }
+            })?;
+            self.is_checked.get_or_init(|| ());
+        }
+        Ok(())
+    }
+
+    /// Comes before any change to the layer.
+    pub(crate) fn reopen(&mut self) {
+        (self.is_checked, self.log) = Default::default();
     }
 
     pub(crate) fn skips(&self, request: &Parts) -> bool {
@@ -74,22 +94,14 @@ impl Options {
     /// Applies `on_failure` to an error from Redis: `Ok` lets the request through.
     pub(crate) fn tolerate(&self, error: Error) -> Result<(), Rejection> {
         // Otherwise a flood could switch the protection off.
-        if self.on_failure == OnFailure::Refuse || !error.is_tolerable() {
+        if self.on_failure == Some(OnFailure::Refuse) || !error.is_tolerable() {
             return Err(error.into());
         }
         // The handle logs an outage once, for all layers.
         if !error.is_outage() && self.log.is_due() {
-            tracing::error!(layer = %self.name, %error, "letting requests through");
+            tracing::error!(layer = %self.name, %error, "going on without Redis");
         }
         Ok(())
-    }
-
-    pub(crate) fn set_on_reject<T: Into<Bytes>>(
-        &mut self,
-        render: impl Fn(&Rejection) -> Response<T> + Send + Sync + 'static,
-    ) {
-        let render = move |rejection: &Rejection| render(rejection).map(Into::into);
-        self.on_reject = Some(Renderer::Alone(Arc::new(render)));
     }
 
     pub(crate) fn set_on_reject_with<B>(
@@ -101,42 +113,48 @@ impl Options {
         let render = move |rejection: &Rejection, request: &Parts| {
             render(rejection, request).map(|body| ResponseBody::inner(body).boxed_unsync())
         };
-        self.on_reject = Some(Renderer::WithRequest(Arc::new(render)));
+        self.on_reject = Some(Arc::new(render));
     }
 
     pub(crate) fn recipient(&self, request: &Parts) -> Recipient {
-        let is_needed = matches!(self.on_reject, Some(Renderer::WithRequest(_)));
         Recipient {
             protocol: Protocol::of(&request.headers),
-            request: is_needed.then(|| Arc::new(request.clone())),
+            unhandled: Unhandled::of(&request.extensions),
+            request: self.on_reject.as_ref().map(|_| Arc::new(request.clone())),
         }
     }
 
-    /// The response to a refused request. Its extensions hold the rejection.
+    /// The response to a request that is refused before its handler. Its extensions hold the rejection.
     pub(crate) fn reject<B>(
         &self,
         request: &Parts,
         rejection: Rejection,
     ) -> Response<ResponseBody<B>> {
-        self.respond(Protocol::of(&request.headers), Some(request), rejection)
+        self.respond(Some(request), rejection.of_request(request))
     }
 
-    /// The same as [`reject`](Self::reject), once the request is gone.
+    /// The same as [`reject`](Self::reject), once the request is out of reach.
     pub(crate) fn reject_later<B>(
         &self,
         recipient: &Recipient,
         rejection: Rejection,
     ) -> Response<ResponseBody<B>> {
-        self.respond(
-            recipient.protocol.clone(),
-            recipient.request.as_deref(),
-            rejection,
-        )
+        let rejection = rejection.before_handler(recipient.unhandled.clone());
+        self.overrule(recipient, rejection)
+    }
+
+    /// The response in place of that of a handler which has begun.
+    pub(crate) fn overrule<B>(
+        &self,
+        recipient: &Recipient,
+        rejection: Rejection,
+    ) -> Response<ResponseBody<B>> {
+        let rejection = rejection.for_protocol(recipient.protocol.clone());
+        self.respond(recipient.request.as_deref(), rejection)
     }
 
     fn respond<B>(
         &self,
-        protocol: Protocol,
         request: Option<&Parts>,
         rejection: Rejection,
     ) -> Response<ResponseBody<B>> {
@@ -144,16 +162,9 @@ impl Options {
             let cause = rejection.error().map(tracing::field::display);
             tracing::error!(layer = %self.name, cause, "{rejection}");
         }
-        let rejection = rejection.for_protocol(protocol);
-        let custom = match (&self.on_reject, request) {
-            (Some(Renderer::Alone(render)), _) => {
-                Some(render(&rejection).map(ResponseBody::from_bytes))
-            }
-            (Some(Renderer::WithRequest(render)), Some(request)) => {
-                Some(render(&rejection, request).map(ResponseBody::boxed))
-            }
-            _ => None,
-        };
+        let custom = self.on_reject.as_ref().zip(request);
+        let custom = custom.map(|(render, request)| render(&rejection, request));
+        let custom = custom.map(|response| response.map(ResponseBody::boxed));
         rejection.finish(custom, ResponseBody::from_bytes)
     }
 }
@@ -167,14 +178,14 @@ impl fmt::Debug for Options {
     }
 }
 
-/// Adds `on_failure`, `skip_if` and the two `on_reject`s inside the `impl` of a layer that has a private
+/// Adds `on_failure`, `skip_if` and `on_reject_with` inside the `impl` of a layer that has a private
 /// `fn options_mut(&mut self) -> &mut Options`.
 macro_rules! layer_options {
     () => {
         /// Chooses what happens to a request when Redis fails.
         #[must_use]
         pub fn on_failure(mut self, on_failure: $crate::OnFailure) -> Self {
-            self.options_mut().on_failure = on_failure;
+            self.options_mut().on_failure = Some(on_failure);
             self
         }
 
@@ -191,23 +202,11 @@ macro_rules! layer_options {
             self
         }
 
-        /// Replaces the response to a refused request.
+        /// Replaces the response to a refused request. `render` may return the host's own
+        /// response, such as that of axum's `into_response`.
         ///
         /// Headers such as `Retry-After` are added unless `render` sets them. A gRPC client gets
         /// the result only if it has a `grpc-status`, and the usual refusal otherwise.
-        #[must_use]
-        pub fn on_reject<T: Into<bytes::Bytes>>(
-            mut self,
-            render: impl Fn(&$crate::Rejection) -> http::Response<T> + Send + Sync + 'static,
-        ) -> Self {
-            self.options_mut().set_on_reject(render);
-            self
-        }
-
-        /// The same as [`on_reject`](Self::on_reject), for a `render` that looks at the request
-        /// or returns the host's own response, such as that of axum's `into_response`.
-        ///
-        /// The later of the two calls counts.
         #[must_use]
         pub fn on_reject_with<B>(
             mut self,

@@ -21,7 +21,7 @@ pub(crate) fn push_path(out: &mut Vec<u8>, path: &str) {
     for segment in path.split('/').skip(1) {
         out.push(b'/');
         // Most segments have one spelling, and need no allocation.
-        if segment.len() < 32 && !segment.starts_with(['0', '+', '-']) && !segment.contains('%') {
+        if has_one_spelling(segment) && !segment.contains('%') {
             out.extend_from_slice(segment.as_bytes());
             continue;
         }
@@ -35,6 +35,24 @@ pub(crate) fn push_path(out: &mut Vec<u8>, path: &str) {
             }
         }
     }
+}
+
+/// How a layer spells `key` if that comes from a URL, unless it is spelled so already.
+pub(crate) fn other_spelling(key: &[u8]) -> Option<Vec<u8>> {
+    let mut spelled = Vec::new();
+    match str::from_utf8(key).ok()? {
+        path if path.starts_with('/') => push_path(&mut spelled, path),
+        text if has_one_spelling(text) => return None,
+        _ => {
+            spelled.extend_from_slice(key);
+            canonicalise(&mut spelled);
+        }
+    }
+    (spelled != key).then_some(spelled)
+}
+
+fn has_one_spelling(text: &str) -> bool {
+    text.len() < 32 && !text.starts_with(['0', '+', '-'])
 }
 
 /// A handler that parses an integer or a UUID accepts several spellings of each.

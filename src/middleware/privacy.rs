@@ -6,7 +6,7 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use http::Extensions;
+use http::{Extensions, HeaderName};
 use parking_lot::Mutex;
 
 /// A response that depends on more parts of a session is not worth caching.
@@ -24,6 +24,8 @@ pub(crate) struct Privacy {
     shared: Arc<Shared>,
     /// Only layers inside the session layer have it.
     reader: Option<Reader>,
+    /// The request header that has the session's ID.
+    carrier: Option<HeaderName>,
 }
 
 #[derive(Default)]
@@ -57,9 +59,16 @@ impl Privacy {
     /// Lets inner layers look at the session without that counting as a use.
     pub(crate) fn set_reader(
         extensions: &mut Extensions,
+        carrier: HeaderName,
         reader: impl Fn(&str) -> Option<Vec<u8>> + Send + Sync + 'static,
     ) {
-        extensions.get_or_insert_default::<Self>().reader = Some(Arc::new(reader));
+        let privacy = extensions.get_or_insert_default::<Self>();
+        privacy.reader = Some(Arc::new(reader));
+        privacy.carrier = Some(carrier);
+    }
+
+    pub(crate) fn carrier(&self) -> Option<&HeaderName> {
+        self.carrier.as_ref()
     }
 
     pub(crate) fn has_reader(&self) -> bool {

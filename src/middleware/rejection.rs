@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
 
+use super::grpc;
+use super::unhandled::Unhandled;
 use crate::error::{Error, ErrorKind};
 
-const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
-const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 const IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
 /// How a request wants its answer.
@@ -93,7 +94,7 @@ impl RejectionKind {
 /// A layer's refusal of a request.
 ///
 /// It is answered as `application/problem+json`, or to gRPC as a trailers-only response. A layer's
-/// `on_reject` can replace that, and outer layers find it in the response's extensions.
+/// `on_reject_with` can replace that, and outer layers find it in the response's extensions.
 #[derive(Clone, Debug)]
 pub struct Rejection(Box<Details>);
 
@@ -107,7 +108,7 @@ struct Details {
     /// What the pattern knows of the refusal, such as a limiter's decision.
     reason: Option<Arc<dyn Any + Send + Sync>>,
     protocol: Protocol,
-    precedes_handler: bool,
+    unhandled: Option<Unhandled>,
 }
 
 #[derive(Serialize)]
@@ -128,7 +129,7 @@ impl Rejection {
             error: None,
             reason: None,
             protocol: Protocol::Http,
-            precedes_handler: false,
+            unhandled: None,
         }))
     }
 
@@ -156,14 +157,15 @@ impl Rejection {
         self
     }
 
-    /// Says that the handler was never called, so that an outer layer may let the request run again.
-    pub(crate) fn before_handler(mut self) -> Self {
-        self.0.precedes_handler = true;
-        self
+    /// The answer to `request`, whose handler has not been called.
+    pub(crate) fn of_request(self, request: &Parts) -> Self {
+        self.for_protocol(Protocol::of(&request.headers))
+            .before_handler(Unhandled::of(&request.extensions))
     }
 
-    pub(crate) fn precedes_handler(&self) -> bool {
-        self.0.precedes_handler
+    pub(super) fn before_handler(mut self, unhandled: Option<Unhandled>) -> Self {
+        self.0.unhandled = unhandled;
+        self
     }
 
     /// Why the request was refused.
@@ -203,10 +205,10 @@ impl Rejection {
         if let Protocol::Grpc(content_type) = &self.0.protocol {
             let headers = response.headers_mut();
             headers.insert(CONTENT_TYPE, content_type.clone());
-            headers.insert(GRPC_STATUS, self.0.kind.grpc_code().into());
+            headers.insert(grpc::STATUS, self.0.kind.grpc_code().into());
             let message = utf8_percent_encode(self.detail(), IN_GRPC_MESSAGE).to_string();
             headers.extend(message.try_into().ok().map(|text| (GRPC_MESSAGE, text)));
-            headers.extend(wait.map(|wait| (GRPC_PUSHBACK, rounded_up(wait, 1_000_000))));
+            headers.extend(wait.map(|wait| (grpc::PUSHBACK, rounded_up(wait, 1_000_000))));
         } else {
             let problem = Problem {
                 title: self.status().canonical_reason(),
@@ -228,23 +230,24 @@ impl Rejection {
     pub(crate) fn grpc_metadata(&self) -> HeaderMap {
         let mut metadata = HeaderMap::from_iter(self.0.headers.iter().cloned());
         let wait = self.0.retry_after;
-        metadata.extend(wait.map(|wait| (GRPC_PUSHBACK, rounded_up(wait, 1_000_000))));
+        metadata.extend(wait.map(|wait| (grpc::PUSHBACK, rounded_up(wait, 1_000_000))));
         metadata
     }
 
     /// The response to send: `custom` where the client can read it, else the usual one.
     pub(crate) fn finish<B>(
-        self,
+        mut self,
         custom: Option<Response<B>>,
         body_of: fn(Bytes) -> B,
     ) -> Response<B> {
         let mut response = match custom {
-            Some(mut custom) if !self.is_grpc() || custom.headers().contains_key(GRPC_STATUS) => {
+            Some(mut custom) if !self.is_grpc() || custom.headers().contains_key(grpc::STATUS) => {
                 self.add_missing_headers(custom.headers_mut());
                 custom
             }
             _ => self.to_response().map(body_of),
         };
+        Unhandled::mark(self.0.unhandled.take(), response.extensions_mut());
         response.extensions_mut().insert(self);
         response
     }

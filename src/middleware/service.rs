@@ -2,9 +2,10 @@
 
 /// Defines `$service<S> { inner: S, layer: $layer }`, and the `Layer` that makes it.
 ///
-/// axum may call `Layer::layer` for every request, so a layer is an `Arc` and nothing more.
+/// axum may call `Layer::layer` for every request, so a layer is an `Arc` and nothing more. Its
+/// `check`, if it has one, logs a wrong option then, and is cheap once it has passed.
 macro_rules! layer_service {
-    ($(#[$docs:meta])* $service:ident, $layer:ident) => {
+    ($(#[$docs:meta])* $service:ident, $layer:ident $(, $check:ident)?) => {
         $(#[$docs])*
         #[derive(Clone, Debug)]
         pub struct $service<S> {
@@ -28,6 +29,7 @@ macro_rules! layer_service {
             type Service = $service<S>;
 
             fn layer(&self, inner: S) -> $service<S> {
+                $(let _ = self.$check();)?
                 $service {
                     inner,
                     layer: self.clone(),

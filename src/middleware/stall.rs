@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::grpc::Messages;
 use super::request_body::RequestBody;
 use crate::error::{BoxError, Error, ErrorKind};
 
@@ -131,39 +132,8 @@ where
     }
 }
 
-/// Follows gRPC's framing: a flag, a length in four bytes, and the message.
-#[derive(Default)]
-struct Messages {
-    header_read: u8,
-    length: u32,
-}
-
-impl Messages {
-    /// Says whether a message ends within `data`.
-    fn read(&mut self, mut data: &[u8]) -> bool {
-        let mut has_ended = false;
-        while let [byte, rest @ ..] = data {
-            if self.header_read < 5 {
-                // The flag is shifted out again.
-                self.length = (self.length << 8) | u32::from(*byte);
-                (self.header_read, data) = (self.header_read + 1, rest);
-            } else {
-                let taken = data.len().min(self.length as usize);
-                (self.length, data) = (self.length - taken as u32, &data[taken..]);
-            }
-            if self.header_read == 5 && self.length == 0 {
-                (self.header_read, has_ended) = (0, true);
-            }
-        }
-        has_ended
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
     use super::*;
 
     #[test]
@@ -177,27 +147,5 @@ mod tests {
         }
         assert!(trickle.left() < Duration::from_millis(1));
         assert_eq!(flow.left(), limit);
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn the_ends_of_messages_are_found_however_the_stream_is_cut(
-            lengths in prop::collection::vec(0..300_u32, 1..5),
-            piece in 1..40_usize,
-        ) {
-            let (mut stream, mut ends) = (Vec::new(), Vec::new());
-            for length in lengths {
-                stream.push(1);
-                stream.extend(length.to_be_bytes());
-                stream.resize(stream.len() + length as usize, 0);
-                ends.push((stream.len() - 1) / piece);
-            }
-            let mut messages = Messages::default();
-            for (index, data) in stream.chunks(piece).enumerate() {
-                prop_assert_eq!(messages.read(data), ends.contains(&index));
-            }
-        }
     }
 }

@@ -43,7 +43,7 @@ pub(super) struct Config {
 impl Config {
     pub(super) fn new(first: Policy) -> Self {
         Self {
-            options: Options::new(first.limiter.name(), OnFailure::Allow),
+            options: Options::new(first.limiter.name(), Some(OnFailure::Allow)),
             first,
             others: Vec::new(),
             routes: Arc::default(),

@@ -68,6 +68,7 @@ impl Config {
             {
                 share.pause(period);
             }
+            None
         })
     }
 

@@ -233,7 +233,7 @@ impl Config {
     }
 
     fn reject<R>(&self, request: &Parts, rejection: Rejection) -> Response<ResponseBody<R>> {
-        self.options.reject(request, rejection.before_handler())
+        self.options.reject(request, rejection)
     }
 }
 

@@ -43,7 +43,7 @@ impl Config {
     pub(super) fn new(redis: &Redis) -> Self {
         let transport = TransportChoice::Cookie(SessionCookie::new());
         Self {
-            options: Options::new(DEFAULT_NAME, OnFailure::Refuse),
+            options: Options::new(DEFAULT_NAME, Some(OnFailure::Refuse)),
             sessions: Sessions::new(redis, DEFAULT_NAME),
             idle_timeout: Duration::from_secs(30 * 60),
             absolute_timeout: Duration::from_secs(8 * 60 * 60),

@@ -15,7 +15,7 @@ use super::transport::Transport;
 use crate::middleware::{Rejection, RejectionKind};
 
 /// The user who is [signed in](Session::sign_in), as an axum extractor. Anybody else gets 401,
-/// which the layer's [`on_reject`](super::SessionLayer::on_reject) can turn into a redirect.
+/// which the layer's [`on_reject_with`](super::SessionLayer::on_reject_with) can turn into a redirect.
 ///
 /// If Redis cannot say who is signed in, the answer is 503 and never 401. As an `Option` it is
 /// what [`Session::user`] gives.
@@ -97,6 +97,6 @@ fn nobody(session: &Session) -> Rejection {
 
 fn refuse(session: &Session, request: &Parts, rejection: Rejection) -> Response {
     let options = &session.0.config.options;
-    let response = options.reject::<Body>(request, rejection.before_handler());
+    let response = options.reject::<Body>(request, rejection);
     response.map(Body::new)
 }

@@ -47,8 +47,11 @@ where
         if config.options.skips(&parts) {
             return ResponseFuture::inner(self.inner.call(Request::from_parts(parts, body)));
         }
-        let tokens = match &config.checked {
-            Ok(transport) => transport.read(&parts.headers),
+        let (tokens, carrier) = match &config.checked {
+            Ok(transport) => (
+                transport.read(&parts.headers),
+                transport.request_header().clone(),
+            ),
             Err(mistake) => {
                 let response = config.options.reject(&parts, mistake.clone().into());
                 return ResponseFuture::ready(response);
@@ -65,7 +68,8 @@ where
             let visit = Arc::new(Visit::new(Arc::clone(config), tokens, &mut parts));
             if !visit.privacy.has_reader() {
                 let visit = Arc::clone(&visit);
-                Privacy::set_reader(&mut parts.extensions, move |part| visit.peek(part));
+                let peek = move |part: &str| visit.peek(part);
+                Privacy::set_reader(&mut parts.extensions, carrier, peek);
             }
             visit
         });
@@ -83,7 +87,7 @@ where
                 Either::Right(future) => future.await?,
                 Either::Left(unsent) => {
                     if let Err(error) = visit.preload().await {
-                        let rejection = rejection_for(&visit, error).before_handler();
+                        let rejection = rejection_for(&visit, error);
                         return Ok(visit.config.options.reject_later(&recipient, rejection));
                     }
                     let future = {
@@ -127,7 +131,7 @@ fn conclude<B>(
     mut response: Response<ResponseBody<B>>,
 ) -> Response<ResponseBody<B>> {
     if let Some(error) = outcome.failure {
-        response = (visit.config.options).reject_later(recipient, rejection_for(visit, error));
+        response = (visit.config.options).overrule(recipient, rejection_for(visit, error));
     }
     if let Ok(transport) = &visit.config.checked
         && (outcome.is_used || outcome.notice.is_some())

@@ -3,7 +3,7 @@
 pub(super) mod conditional;
 pub(super) mod directives;
 pub(super) mod fields;
-pub(super) mod grpc_status;
+pub(super) mod neutral;
 pub(super) mod range;
 pub(super) mod reuse;
 pub(super) mod storage;

@@ -9,16 +9,6 @@ use super::conditional::has_validator;
 use super::directives::Directives;
 use super::fields::{cut, date, members, seconds};
 
-/// The credentials that a request carries. To be shared with such a request, a response needs a more
-/// explicit permission for each kind than for the one before.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Credentials {
-    #[default]
-    None,
-    Authorization,
-    Cookie,
-}
-
 /// The options that decide what is stored, and for how long.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rules {
@@ -44,8 +34,8 @@ pub(crate) struct Arrival<'a> {
 /// The terms on which a stored response may be reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Terms {
-    /// Requests with stronger credentials are not given the response.
-    pub(crate) max_credentials: Credentials,
+    /// It may be given to a request with credentials, or with other headers than its own had.
+    pub(crate) is_public: bool,
     /// Its age when it was stored.
     pub(crate) initial_age: Duration,
     /// The age at which it goes stale.
@@ -60,7 +50,7 @@ impl Rules {
     /// `None` if the response must not be stored. `jitter` shortens the layer's own TTLs.
     pub(crate) fn terms(
         &self,
-        credentials: Credentials,
+        has_credentials: bool,
         response: &Arrival<'_>,
         jitter: impl Fn(Duration) -> Duration,
     ) -> Option<Terms> {
@@ -69,8 +59,10 @@ impl Rules {
         } = response;
         let (directives, is_targeted) = self.directives(headers);
         let has_expires = !is_targeted && headers.contains_key(EXPIRES);
-        let max_credentials = max_credentials(status, &directives);
-        if !may_store(status, &directives) || sets_cookie(headers) || credentials > max_credentials
+        let is_public = is_public(status, &directives);
+        if !may_store(status, &directives)
+            || sets_cookie(headers)
+            || (has_credentials && !is_public)
         {
             return None;
         }
@@ -103,7 +95,7 @@ impl Rules {
             _ => Duration::ZERO,
         };
         Some(Terms {
-            max_credentials,
+            is_public,
             initial_age,
             lifetime,
             stale_while_revalidate: stale_period(
@@ -126,9 +118,8 @@ impl Rules {
         (terms.lifetime.saturating_sub(terms.initial_age), stale)
     }
 
-    /// The strongest credentials with which a request may be given this response.
-    pub(crate) fn max_credentials(&self, status: StatusCode, headers: &HeaderMap) -> Credentials {
-        max_credentials(status, &self.directives(headers).0)
+    pub(crate) fn is_public(&self, status: StatusCode, headers: &HeaderMap) -> bool {
+        is_public(status, &self.directives(headers).0)
     }
 
     /// The directives that count here, and whether they come from a targeted field.
@@ -189,17 +180,10 @@ fn is_cacheable_by_default(status: StatusCode) -> bool {
     )
 }
 
-/// Personal pages often say `must-revalidate`, so it counts only where section 3.5 says it does.
-fn max_credentials(status: StatusCode, directives: &Directives) -> Credentials {
-    if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-        Credentials::None
-    } else if directives.is_for_everyone() {
-        Credentials::Cookie
-    } else if directives.must_revalidate {
-        Credentials::Authorization
-    } else {
-        Credentials::None
-    }
+/// Section 3.5 counts `must-revalidate` too, but personal pages often say that.
+fn is_public(status: StatusCode, directives: &Directives) -> bool {
+    directives.is_for_everyone()
+        && !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
 /// Section 4.2.3. A response without `Age` was made at its `Date`, however long that took.
@@ -219,7 +203,7 @@ mod tests {
 
     const NOON: &str = "Thu, 01 Jan 2026 12:00:00 GMT";
 
-    fn terms(credentials: Credentials, status: u16, lines: &str) -> Option<Terms> {
+    fn terms(has_credentials: bool, status: u16, lines: &str) -> Option<Terms> {
         let rules = Rules {
             ttl: Duration::from_secs(30),
             not_found_ttl: Duration::from_secs(5),
@@ -235,7 +219,7 @@ mod tests {
             at: httpdate::parse_http_date(NOON).unwrap(),
             delay: Duration::from_secs(2),
         };
-        rules.terms(credentials, &response, |ttl| ttl)
+        rules.terms(has_credentials, &response, |ttl| ttl)
     }
 
     #[test]
@@ -286,7 +270,7 @@ mod tests {
             (200, "date: Thu, 01 Jan 2026 11:00:00 GMT", Some(30)),
         ];
         for (status, lines, expected) in cases {
-            let fresh = terms(Credentials::None, status, lines)
+            let fresh = terms(false, status, lines)
                 .map(|terms| terms.lifetime.saturating_sub(terms.initial_age).as_secs());
             assert_eq!(fresh, expected, "{status} {lines}");
         }
@@ -295,15 +279,14 @@ mod tests {
     #[test]
     fn credentials_need_explicit_permission() {
         let cases = [
-            (200, "cc: max-age=9", [false, false]),
-            (200, "cc: max-age=9, must-revalidate", [true, false]),
-            (200, "cc: public", [true, true]),
-            (200, "cc: s-maxage=9", [true, true]),
-            (401, "cc: public, max-age=9", [false, false]),
+            (200, "cc: max-age=9", false),
+            (200, "cc: max-age=9, must-revalidate", false),
+            (200, "cc: public", true),
+            (200, "cc: s-maxage=9", true),
+            (401, "cc: public, max-age=9", false),
         ];
         for (status, lines, expected) in cases {
-            let stored = [Credentials::Authorization, Credentials::Cookie]
-                .map(|credentials| terms(credentials, status, lines).is_some());
+            let stored = terms(true, status, lines).is_some();
             assert_eq!(stored, expected, "{status} {lines}");
         }
     }
@@ -318,7 +301,7 @@ mod tests {
             ("cc: proxy-revalidate, stale-if-error=3", 0),
         ];
         for (lines, expected) in cases {
-            let terms = terms(Credentials::None, 200, lines).unwrap();
+            let terms = terms(false, 200, lines).unwrap();
             assert_eq!(terms.stale_if_error.as_secs(), expected, "{lines}");
         }
     }

@@ -2,46 +2,51 @@
 //!
 //! A variant's label is one byte for its scope. With `Vary` it goes on: the field names,
 //! separated by commas, then a colon and a digest of the request's values for them. A part of the
-//! session counts as a field, named by `@` and its percent-encoded name.
+//! session counts as a field, named by `@` and its percent-encoded name. So do all the headers
+//! that are not neutral together, named `*`, unless the response is public.
+
+use std::borrow::Cow;
 
 use http::header::VARY;
 use http::{HeaderMap, HeaderName};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::fields::{cut, members};
-use super::storage::Credentials;
 use crate::client::digest;
 use crate::middleware::stored_response::{put_number, put_piece};
 
 /// Longer lists of names are taken as `*`.
 const MAX_NAMES_SIZE: usize = 1024;
 
-/// Gives the value of a part of the request's session, if that is known.
-type Session<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
+/// The field that stands for all of a request's headers that are not neutral.
+const SIGNIFICANT: &[u8] = b"*";
 
-/// Which requests may be given a variant, by the credentials that they carry.
+/// What a variant is chosen by.
+#[derive(Clone, Copy)]
+pub(crate) struct Asker<'a> {
+    pub(crate) headers: &'a HeaderMap,
+    /// A digest of the headers that are not neutral, or nothing if there are none.
+    pub(crate) significant: &'a str,
+    /// Gives the value of a part of the request's session, if that is known.
+    pub(crate) session: &'a dyn Fn(&str) -> Option<Vec<u8>>,
+}
+
+/// Which requests may be given a variant, by whether they have `Authorization` or `Cookie`.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u8)]
 pub(crate) enum Scope {
-    UpTo(Credentials),
-    /// Only requests with credentials. No response is stored for them alone, but a hit-for-pass can be.
-    Credentialed,
+    Everyone = b'p',
+    Anonymous = b'o',
+    /// No response is stored for these alone, but a hit-for-pass can be.
+    Credentialed = b'c',
 }
 
 impl Scope {
-    /// The requests that are likely to be answered as one with `credentials` is.
-    pub(crate) fn like(credentials: Credentials) -> Self {
-        match credentials {
-            Credentials::None => Self::UpTo(Credentials::None),
-            _ => Self::Credentialed,
-        }
-    }
-
-    fn mark(self) -> u8 {
-        match self {
-            Self::UpTo(Credentials::None) => b'n',
-            Self::UpTo(Credentials::Authorization) => b'a',
-            Self::UpTo(Credentials::Cookie) => b'p',
-            Self::Credentialed => b'c',
+    /// The requests that are likely to be answered as this one is.
+    pub(crate) fn like(has_credentials: bool) -> Self {
+        match has_credentials {
+            true => Self::Credentialed,
+            false => Self::Anonymous,
         }
     }
 }
@@ -68,84 +73,67 @@ pub(crate) fn add_session_parts(names: &mut Vec<u8>, parts: &[String]) {
     }
 }
 
-pub(crate) fn label(
-    scope: Scope,
-    names: &[u8],
-    request: &HeaderMap,
-    session: Session<'_>,
-) -> Vec<u8> {
-    if names.is_empty() {
-        return vec![scope.mark()];
-    }
-    // No request selects a label that lacks its digest.
-    let values = fingerprint(names, request, session, true).unwrap_or_default();
-    [&[scope.mark()], names, b":", values.as_bytes()].concat()
+/// Makes a variant one for requests that agree in every header that is not neutral.
+pub(crate) fn add_significant(names: &mut Vec<u8>) {
+    names.extend((!names.is_empty()).then_some(b','));
+    names.extend_from_slice(SIGNIFICANT);
 }
 
-pub(crate) fn selects(
-    label: &[u8],
-    credentials: Credentials,
-    request: &HeaderMap,
-    session: Session<'_>,
-) -> bool {
+pub(crate) fn needs_agreement(label: &[u8]) -> bool {
+    names_of(label).rsplit(|&byte| byte == b',').next() == Some(SIGNIFICANT)
+}
+
+/// Whether `Vary` or the session had a part in it.
+pub(crate) fn has_fields(label: &[u8]) -> bool {
+    !matches!(names_of(label), b"" | SIGNIFICANT)
+}
+
+pub(crate) fn label(scope: Scope, names: &[u8], asker: Asker<'_>) -> Vec<u8> {
+    if names.is_empty() {
+        return vec![scope as u8];
+    }
+    // No request selects a label that lacks its digest.
+    let values = fingerprint(names, asker).unwrap_or_default();
+    [&[scope as u8], names, b":", values.as_bytes()].concat()
+}
+
+pub(crate) fn selects(label: &[u8], has_credentials: bool, asker: Asker<'_>) -> bool {
     let Some((&mark, vary)) = label.split_first() else {
         return false;
     };
-    let admitting = [
-        credentials,
-        Credentials::Authorization.max(credentials),
-        Credentials::Cookie,
-    ];
-    let mut scopes = admitting
-        .map(Scope::UpTo)
-        .into_iter()
-        .chain([Scope::like(credentials)]);
-    scopes.any(|scope| scope.mark() == mark)
+    [Scope::Everyone as u8, Scope::like(has_credentials) as u8].contains(&mark)
         && match cut(vary, b':') {
             (names, Some(values)) => {
-                let matches = |sorts| {
-                    fingerprint(names, request, session, sorts)
-                        .is_some_and(|own| own.as_bytes() == values)
-                };
-                // The first release left languages in the order in which they came.
-                matches(true) || (has_unsorted_languages(request) && matches(false))
+                fingerprint(names, asker).is_some_and(|own| own.as_bytes() == values)
             }
             (names, None) => names.is_empty(),
         }
 }
 
 /// A digest, because the values may be secrets.
-fn fingerprint(
-    names: &[u8],
-    request: &HeaderMap,
-    session: Session<'_>,
-    sorts_languages: bool,
-) -> Option<String> {
+fn fingerprint<'a>(names: &[u8], asker: Asker<'a>) -> Option<Cow<'a, str>> {
+    if names == SIGNIFICANT {
+        return Some(asker.significant.into());
+    }
     let mut values = Vec::with_capacity(128);
     for name in String::from_utf8_lossy(names).split(',') {
-        if let Some(part) = name.strip_prefix('@') {
-            // No field starts with 2, so a release that takes this for one finds no match.
+        if name.as_bytes() == SIGNIFICANT {
+            put_piece(&mut values, asker.significant.as_bytes());
+        } else if let Some(part) = name.strip_prefix('@') {
             put_number(&mut values, 2);
-            put_piece(
-                &mut values,
-                &session(&percent_decode_str(part).decode_utf8_lossy())?,
-            );
-            continue;
-        }
-        let mut members = normalised(name, request);
-        if sorts_languages && name == "accept-language" {
-            members
-                .chunk_by_mut(|a, b| has_same_weight(a, b))
-                .for_each(<[_]>::sort);
-        }
-        // An absent field differs from an empty one.
-        put_number(&mut values, request.contains_key(name).into());
-        put_number(&mut values, members.len() as u64);
-        for member in &members {
-            put_piece(&mut values, member);
+            let part = percent_decode_str(part).decode_utf8_lossy();
+            put_piece(&mut values, &(asker.session)(&part)?);
+        } else {
+            let members = normalised(name, asker.headers);
+            // An absent field differs from an empty one.
+            put_number(&mut values, asker.headers.contains_key(name).into());
+            put_number(&mut values, members.len() as u64);
+            for member in &members {
+                put_piece(&mut values, member);
+            }
         }
     }
-    Some(digest(values))
+    Some(digest(values).into())
 }
 
 fn has_same_weight(a: &[u8], b: &[u8]) -> bool {
@@ -154,11 +142,6 @@ fn has_same_weight(a: &[u8], b: &[u8]) -> bool {
         str::from_utf8(text).ok()?.parse::<f32>().ok()
     };
     weight(a).is_some_and(|own| Some(own) == weight(b))
-}
-
-fn has_unsorted_languages(request: &HeaderMap) -> bool {
-    let languages = normalised("accept-language", request);
-    !languages.is_sorted_by(|a, b| a <= b || !has_same_weight(a, b))
 }
 
 fn normalised(name: &str, request: &HeaderMap) -> Vec<Vec<u8>> {
@@ -172,7 +155,12 @@ fn normalised(name: &str, request: &HeaderMap) -> Vec<Vec<u8>> {
             codings.sort();
             codings
         }
-        "accept-language" | "accept-charset" => members(request, name).map(folded).collect(),
+        "accept-language" => {
+            let mut languages: Vec<Vec<u8>> = members(request, name).map(folded).collect();
+            (languages.chunk_by_mut(|a, b| has_same_weight(a, b))).for_each(<[_]>::sort);
+            languages
+        }
+        "accept-charset" => members(request, name).map(folded).collect(),
         "cookie" => {
             let lines = request.get_all(name).into_iter();
             let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
@@ -186,6 +174,14 @@ fn normalised(name: &str, request: &HeaderMap) -> Vec<Vec<u8>> {
 mod tests {
     use super::super::headers;
     use super::*;
+
+    fn asker(headers: &HeaderMap) -> Asker<'_> {
+        Asker {
+            headers,
+            significant: "",
+            session: &|_| None,
+        }
+    }
 
     #[test]
     fn only_equivalent_requests_match() {
@@ -217,29 +213,11 @@ mod tests {
             ("a: 1,2 | b: 3", "a: 1 | b: 2,3", false),
         ];
         for (stored, asked, expected) in cases {
-            let label = label(
-                Scope::like(Credentials::None),
-                &names,
-                &headers(stored),
-                &|_| None,
-            );
+            let label = label(Scope::Anonymous, &names, asker(&headers(stored)));
             assert_eq!(names_of(&label), names);
-            let matches = selects(&label, Credentials::None, &headers(asked), &|_| None);
+            let matches = selects(&label, false, asker(&headers(asked)));
             assert_eq!(matches, expected, "{stored} and {asked}");
         }
-    }
-
-    #[test]
-    fn languages_that_were_stored_unsorted_still_match() {
-        let request = headers("accept-language: en, de");
-        let values = digest(b"\x01\x02\x02en\x02de");
-        let label = format!("naccept-language:{values}");
-        assert!(selects(
-            label.as_bytes(),
-            Credentials::None,
-            &request,
-            &|_| None
-        ));
     }
 
     #[test]
@@ -247,10 +225,14 @@ mod tests {
         let (mut names, request) = (Vec::new(), HeaderMap::new());
         add_session_parts(&mut names, &[":a,b".into()]);
         let known = |part: &str| (part == ":a,b").then(Vec::new);
-        let sessions: [Session<'_>; 2] = [&known, &|_| None];
-        let matches = sessions.map(|stored| {
-            let label = label(Scope::like(Credentials::None), &names, &request, stored);
-            sessions.map(|asking| selects(&label, Credentials::None, &request, asking))
+        let knowing = Asker {
+            session: &known,
+            ..asker(&request)
+        };
+        let askers = [knowing, asker(&request)];
+        let matches = askers.map(|stored| {
+            let label = label(Scope::Anonymous, &names, stored);
+            askers.map(|asking| selects(&label, false, asking))
         });
         assert_eq!(matches, [[true, false], [false, false]]);
     }
@@ -264,17 +246,12 @@ mod tests {
 
     #[test]
     fn each_audience_admits_its_own() {
-        let all = [
-            Credentials::None,
-            Credentials::Authorization,
-            Credentials::Cookie,
-        ];
-        let admitted =
-            |label: &[u8]| all.map(|has| selects(label, has, &HeaderMap::new(), &|_| None));
-        assert_eq!(admitted(b"n"), [true, false, false]);
-        assert_eq!(admitted(b"a"), [true, true, false]);
-        assert_eq!(admitted(b"p"), [true, true, true]);
-        assert_eq!(admitted(b"c"), [false, true, true]);
-        assert_eq!(admitted(b"?"), [false, false, false]);
+        let none = HeaderMap::new();
+        let admitted = |label: &[u8]| [false, true].map(|has| selects(label, has, asker(&none)));
+        assert_eq!(admitted(b"o*:"), [true, false]);
+        assert_eq!(admitted(b"p"), [true, true]);
+        assert_eq!(admitted(b"c"), [false, true]);
+        // Entries with these marks may have been made for somebody's API key.
+        assert_eq!([admitted(b"n"), admitted(b"a")], [[false; 2]; 2]);
     }
 }

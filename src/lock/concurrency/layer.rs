@@ -66,7 +66,7 @@ impl ConcurrencyLayer {
     /// [`set_limit`](Semaphore::set_limit) on a clone of it.
     pub fn from_semaphore(semaphore: Semaphore, key: Key) -> Self {
         Self(Arc::new(Config {
-            options: Options::new(semaphore.name(), OnFailure::Allow),
+            options: Options::new(semaphore.name(), Some(OnFailure::Allow)),
             semaphore,
             key,
             limit_from: None,

@@ -72,12 +72,12 @@ where
             let guard = match admit(&config, &key, limit, reserve).await {
                 Ok(Some(guard)) => guard,
                 Ok(None) => return Ok(inner.call(request).await?.map(ResponseBody::inner)),
-                Err(rejection) => return reject(rejection.before_handler()),
+                Err(rejection) => return reject(rejection),
             };
             // It makes no sense to cancel running requests while new ones are let through.
             let on_loss = match config.options.on_failure {
-                OnFailure::Allow => OnLoss::Continue,
-                OnFailure::Refuse => OnLoss::Cancel,
+                Some(OnFailure::Allow) => OnLoss::Continue,
+                _ => OnLoss::Cancel,
             };
             let response = serve(guard, on_loss, inner, request, config.max_stall).await?;
             response.map_or_else(|loss| reject(loss.into()), Ok)

@@ -92,7 +92,8 @@ impl Key {
     {
         let look_up = move |request: &Parts| {
             let lookup = look_up(request);
-            async move { text_of(lookup.await.map_err(lookup_failed)?) }.boxed()
+            let failed = |cause| NoKey::Refused(lookup_failed("a key", cause).into());
+            async move { text_of(lookup.await.map_err(failed)?) }.boxed()
         };
         Awaited::Lookup(Box::new(look_up)).into_key()
     }
@@ -102,12 +103,19 @@ pub(super) fn text_of(key: Option<impl Display>) -> Found {
     Ok(key.ok_or_else(unidentified)?.to_string().into_bytes())
 }
 
-fn lookup_failed(cause: impl Into<BoxError>) -> NoKey {
-    let error = match cause.into().downcast::<Error>() {
-        Ok(error) => *error,
-        Err(cause) => Error::caused_by(ErrorKind::Application, "a key's lookup failed", cause),
-    };
-    NoKey::Refused(error.into())
+/// The error of the application's lookup of `what`. One of this crate keeps its kind, so that an
+/// outage of Redis is a 503.
+pub(crate) fn lookup_failed(what: &str, cause: impl Into<BoxError>) -> Error {
+    let cause = cause.into();
+    let outermost: &(dyn std::error::Error + 'static) = &*cause;
+    let mut causes = std::iter::successors(Some(outermost), |cause| cause.source());
+    let own = causes
+        .find_map(|cause| cause.downcast_ref::<Error>())
+        .cloned();
+    own.unwrap_or_else(|| {
+        let message = format!("the lookup of {what} failed");
+        Error::caused_by(ErrorKind::Application, message, cause)
+    })
 }
 
 /// Keys that a request has yet to wait for.

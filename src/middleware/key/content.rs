@@ -48,7 +48,10 @@ impl Key {
             match T::deserialize(&mut serde_json::Deserializer::from_slice(body)) {
                 Ok(value) => text_of(read(value)),
                 Err(error) if starts_like_json(body) => {
-                    Err(invalid(format!("the JSON body is not valid: {error}")))
+                    // serde's own text can quote the value, which may be a password.
+                    let (line, column) = (error.line(), error.column());
+                    let place = format!("line {line}, column {column}");
+                    Err(invalid(format!("the JSON body is not valid at {place}")))
                 }
                 Err(_) => Err(absent("a JSON body is required")),
             }
@@ -75,7 +78,9 @@ impl Key {
             match serde_urlencoded::from_bytes(form) {
                 Ok(value) => text_of(read(value)),
                 Err(_) if form.is_empty() => Err(absent("a form is required")),
-                Err(error) => Err(invalid(format!("the form is not valid: {error}"))),
+                Err(_) => Err(invalid(
+                    "the form lacks a field, repeats one or has one of a wrong type",
+                )),
             }
         })
     }

@@ -1,13 +1,15 @@
 //! Keys that stand in a request's head or its extensions.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use http::HeaderName;
 use http::header::{AUTHORIZATION, COOKIE, HOST, PROXY_AUTHORIZATION};
 use http::request::Parts;
 use http::uri::Authority;
 
-use super::{Key, NoKey, absent, invalid, push_text, set_up_wrongly, unidentified};
+use super::secret::names_credential;
+use super::{Key, Nature, NoKey, Source, absent, invalid, push_text, set_up_wrongly, unidentified};
 use crate::middleware::client_ip::ClientIp;
 use crate::middleware::path::{canonicalise, original_uri, push_path, route};
 use crate::middleware::rejection::{Rejection, RejectionKind};
@@ -22,41 +24,45 @@ impl Key {
     }
 
     /// The address of the socket's peer, with IPv6 clients grouped by /64.
-    /// Behind a proxy, use [`client_ip_with`](Self::client_ip_with).
+    ///
+    /// Behind a proxy, use [`client_ip_with`](Self::client_ip_with). A request that a private peer
+    /// has forwarded gets a 500 that says so, since all clients would share that peer's key.
     pub fn client_ip() -> Self {
         Self::client_ip_with(ClientIp::new())
     }
 
     /// The client's address, found as `client_ip` says.
     pub fn client_ip_with(client_ip: ClientIp) -> Self {
-        Self::from_request(move |request, out| {
-            let address = client_ip.resolve(request).ok_or_else(|| {
-                set_up_wrongly(
-                    "the client's address is unknown: on axum, enable the `axum08` feature and serve with \
-                     `into_make_service_with_connect_info::<SocketAddr>()`; on tonic, enable `tonic014`; \
-                     elsewhere, add a `PeerAddr` to each request's extensions",
-                )
-            })?;
+        if let Err(mistake) = client_ip.check() {
+            return Self(Source::Mistake(mistake));
+        }
+        let client_ip = Arc::new(client_ip);
+        let nature = Nature::Address(Arc::clone(&client_ip));
+        let key = Self::from_request(move |request, out| {
+            let address = client_ip.identify(request).map_err(set_up_wrongly)?;
             push_text(out, client_ip.group(address));
             Ok(())
-        })
+        });
+        key.of_nature(nature)
     }
 
     /// The first value of a header, or of gRPC metadata, without surrounding space.
     ///
-    /// `Authorization`, `Proxy-Authorization` and `Cookie` are always [`hashed`](Self::hashed).
+    /// It is stored as a digest if its name is that of a credential, such as `X-Api-Key`. Limiters
+    /// and caches do that with any value of 12 bytes or more. See [`in_clear`](Self::in_clear).
     /// `Host` is in lower case, and on HTTP/2 it is the request's authority.
     pub fn header(name: impl AsRef<str>) -> Self {
         let name = name.as_ref();
         let Ok(name) = HeaderName::try_from(name.trim()) else {
             let fix = format!("`Key::header` was given {name:?}, which is not a header name");
-            return Self::from_request(move |_, _| Err(set_up_wrongly(fix.clone())));
+            return Self::mistake(fix);
         };
         if name == HOST {
             return Self::host_header();
         }
         let has_scheme = name == AUTHORIZATION || name == PROXY_AUTHORIZATION;
         let is_secret = has_scheme || name == COOKIE;
+        let is_credential = names_credential(name.as_str());
         let key = Self::from_request(move |request, out| {
             let mut lines = request.headers.get_all(&name).iter();
             let value = lines.next().map(|line| line.as_bytes().trim_ascii());
@@ -77,7 +83,10 @@ impl Key {
             }
             Ok(())
         });
-        if is_secret { key.hashed() } else { key }
+        match is_secret {
+            true => key.hashed(),
+            false => key.of_nature(Nature::Field { is_credential }),
+        }
     }
 
     fn host_header() -> Self {
@@ -118,10 +127,12 @@ impl Key {
     /// Decimal numbers are spelled in one way too, so `7.0` and `7e0` are `7`.
     ///
     /// A request that repeats the parameter with another value is refused, since handlers differ in
-    /// which they take. An empty value counts as none.
+    /// which they take. An empty value counts as none. A secret is stored as that of a
+    /// [`header`](Self::header) is.
     pub fn query_param(name: impl AsRef<str>) -> Self {
         let name: Box<str> = name.as_ref().into();
-        Self::from_request(move |request, out| {
+        let is_credential = names_credential(&name);
+        let key = Self::from_request(move |request, out| {
             let query = request.uri.query().unwrap_or_default();
             let pairs = form_urlencoded::parse(query.as_bytes());
             let values = pairs.filter(|(key, _)| **key == *name);
@@ -131,7 +142,8 @@ impl Key {
             let lacking = || absent(format!("the query parameter {name:?} is required"));
             out.append(&mut value.ok_or_else(lacking)?);
             Ok(())
-        })
+        });
+        key.of_nature(Nature::Field { is_credential })
     }
 
     /// The path without the query. For gRPC that is the method.
@@ -140,6 +152,7 @@ impl Key {
     /// zeros on an integer, and the case and hyphens of a UUID.
     pub fn path() -> Self {
         Self::from_request(|request, out| {
+            crate::host::check_path(request).map_err(|it| set_up_wrongly(it.to_string()))?;
             push_path(out, original_uri(request).path());
             Ok(())
         })

@@ -3,6 +3,8 @@
 mod awaited;
 mod content;
 mod head;
+mod secret;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -12,13 +14,17 @@ use std::io::Write;
 use std::sync::Arc;
 
 use awaited::Awaited;
-pub(crate) use awaited::{await_keys, pending_keys};
+pub(crate) use awaited::{await_keys, lookup_failed, pending_keys};
 use http::HeaderValue;
 use http::header::WWW_AUTHENTICATE;
 use http::request::Parts;
+pub(crate) use secret::{Hiding, may_be_secret};
+pub(crate) use stored::StoredKey;
 
+use super::client_ip::ClientIp;
 use super::rejection::{Rejection, RejectionKind};
 use crate::client::digest;
+use crate::error::Error;
 
 /// The part of a request that a layer counts, locks or caches by.
 ///
@@ -29,7 +35,7 @@ use crate::client::digest;
 /// ```
 /// use redis_layers::Key;
 ///
-/// let caller = Key::header("x-api-key").hashed().or(Key::client_ip());
+/// let caller = Key::header("x-api-key").or(Key::client_ip());
 /// let caller_and_endpoint = caller.and(Key::route());
 /// ```
 #[derive(Clone)]
@@ -39,12 +45,58 @@ type Extractor = Arc<dyn Fn(&mut Parts, &mut Vec<u8>) -> Result<(), NoKey> + Sen
 
 #[derive(Clone)]
 enum Source {
-    Request(Extractor),
+    Request(Extractor, Nature),
+    /// An argument that a constructor could not take.
+    Mistake(Error),
     Awaited(Arc<Awaited>),
     Hashed(Arc<Key>),
+    InClear(Arc<Key>),
     Both(Arc<[Key; 2]>),
     Either(Arc<[Key; 2]>),
     Credential(Arc<Key>, HeaderValue),
+}
+
+/// What kind of text a part of the request is.
+#[derive(Clone)]
+enum Nature {
+    Any,
+    Address(Arc<ClientIp>),
+    /// A header or a parameter, which may be a secret of the client's.
+    Field {
+        is_credential: bool,
+    },
+}
+
+/// How a key is written.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// As the application knows it: without digests, and without the marks of `or`.
+    Known,
+    /// With the digests that were asked for.
+    Clear,
+    /// Also with digests in place of what may be a secret.
+    Hidden(Hiding),
+}
+
+/// A key that is being written.
+struct Text {
+    bytes: Vec<u8>,
+    hides_secret: bool,
+}
+
+impl Text {
+    fn new() -> Self {
+        Self {
+            bytes: Vec::with_capacity(48),
+            hides_secret: false,
+        }
+    }
+
+    fn digest_from(&mut self, start: usize) {
+        let digest = digest(&self.bytes[start..]);
+        self.bytes.truncate(start);
+        self.bytes.extend_from_slice(digest.as_bytes());
+    }
 }
 
 /// Why a request has no key.
@@ -83,7 +135,18 @@ impl Key {
     fn from_request(
         extract: impl Fn(&mut Parts, &mut Vec<u8>) -> Result<(), NoKey> + Send + Sync + 'static,
     ) -> Self {
-        Self(Source::Request(Arc::new(extract)))
+        Self(Source::Request(Arc::new(extract), Nature::Any))
+    }
+
+    fn of_nature(mut self, nature: Nature) -> Self {
+        if let Source::Request(_, own) = &mut self.0 {
+            *own = nature;
+        }
+        self
+    }
+
+    fn mistake(fix: String) -> Self {
+        Self(Source::Mistake(Error::config(fix)))
     }
 
     /// Both keys together, as `first|second`, with `|` and `\` inside them escaped by `\`.
@@ -92,8 +155,8 @@ impl Key {
         Self(Source::Both(Arc::new([self, other])))
     }
 
-    /// This key as `1:key`, or `fallback` as `2:key` for a request that lacks it. The marks keep a
-    /// client from choosing a header that equals someone else's address.
+    /// This key, or `fallback` for a request that lacks it. The two are counted apart, so that a
+    /// client cannot choose a header that equals someone else's address.
     #[must_use]
     pub fn or(self, fallback: Self) -> Self {
         Self(Source::Either(Arc::new([self, fallback])))
@@ -107,102 +170,175 @@ impl Key {
         let challenge = challenge.as_ref().trim();
         match HeaderValue::from_str(challenge) {
             Ok(value) if !value.is_empty() => Self(Source::Credential(Arc::new(self), value)),
-            _ => {
-                let fix = format!(
-                    "`Key::or_unauthorized` was given {challenge:?}, which is not a challenge such as `Bearer`"
-                );
-                Self::from_request(move |_, _| Err(set_up_wrongly(fix.clone())))
-            }
+            _ => Self::mistake(format!(
+                "`Key::or_unauthorized` was given {challenge:?}, which is not a challenge such as `Bearer`"
+            )),
         }
     }
 
-    /// A SHA-256 digest of this key, which keeps secrets such as API keys out of Redis.
+    /// Stores a SHA-256 digest in place of this key, which keeps it out of Redis. A header or a
+    /// parameter that may be a secret is stored so without this.
     #[must_use]
     pub fn hashed(self) -> Self {
         Self(Source::Hashed(Arc::new(self)))
     }
 
-    /// The request's key, of any length and content: `Keyspace::key` makes it safe.
-    /// [`await_keys`] comes first.
+    /// Stores a header or a parameter as it is, although it looks like a secret.
+    #[must_use]
+    pub fn in_clear(self) -> Self {
+        Self(Source::InClear(Arc::new(self)))
+    }
+
+    /// Fails for a key that no request can have.
+    pub(crate) fn check(&self) -> crate::Result<()> {
+        match &self.0 {
+            Source::Mistake(mistake) => Err(mistake.clone()),
+            _ => self.parts().iter().try_for_each(Self::check),
+        }
+    }
+
+    /// The request's key, for a caller that stores only a digest of it. [`await_keys`] comes first.
     pub(crate) fn extract(&self, request: &mut Parts) -> Result<Vec<u8>, Rejection> {
-        let mut key = Vec::with_capacity(48);
-        match self.write(request, &mut key) {
-            Ok(()) => Ok(key),
-            Err(NoKey::Absent(rejection) | NoKey::Refused(rejection)) => Err(rejection),
-            Err(NoKey::Pending(_)) => {
-                let fix = "a key from a body or from `Key::from_async` cannot be used here";
-                Err(Rejection::new(RejectionKind::Internal, fix))
+        Ok(self.text(request, Form::Clear)?.bytes)
+    }
+
+    /// The request's key as the application knows it.
+    pub(crate) fn extract_known(&self, request: &mut Parts) -> Result<Vec<u8>, Rejection> {
+        Ok(self.text(request, Form::Known)?.bytes)
+    }
+
+    /// The request's key for a name in Redis. It has any length and content: `Keyspace::key`
+    /// makes it safe.
+    pub(crate) fn extract_stored(
+        &self,
+        request: &mut Parts,
+        hiding: Hiding,
+    ) -> Result<StoredKey, Rejection> {
+        let text = self.text(request, Form::Hidden(hiding))?;
+        let clear = text.hides_secret.then(|| self.extract(request));
+        Ok(StoredKey {
+            name: text.bytes,
+            other_name: clear.transpose()?,
+        })
+    }
+
+    /// As [`extract_stored`](Self::extract_stored), but `None` for a request that lacks the key.
+    pub(crate) fn extract_if_present(
+        &self,
+        request: &mut Parts,
+    ) -> Result<Option<Vec<u8>>, Rejection> {
+        match self.text(request, Form::Hidden(Hiding::Possible)) {
+            Err(NoKey::Absent(_)) => Ok(None),
+            text => Ok(Some(text?.bytes)),
+        }
+    }
+
+    fn parts(&self) -> &[Self] {
+        match &self.0 {
+            Source::Request(..) | Source::Mistake(_) | Source::Awaited(_) => &[],
+            Source::Hashed(key) | Source::InClear(key) | Source::Credential(key, _) => {
+                std::slice::from_ref(key)
             }
+            Source::Both(keys) | Source::Either(keys) => &**keys,
         }
     }
 
     fn may_wait(&self) -> bool {
-        match &self.0 {
-            Source::Request(_) => false,
-            Source::Awaited(_) => true,
-            Source::Hashed(key) | Source::Credential(key, _) => key.may_wait(),
-            Source::Both(keys) | Source::Either(keys) => keys.iter().any(Self::may_wait),
-        }
+        matches!(self.0, Source::Awaited(_)) || self.parts().iter().any(Self::may_wait)
     }
 
     /// The next part that has to be awaited. A fallback is awaited only if it is needed.
     fn pending(&self, request: &mut Parts) -> Option<Arc<Awaited>> {
-        match self
-            .may_wait()
-            .then(|| self.write(request, &mut Vec::new()))
-        {
+        match self.may_wait().then(|| self.text(request, Form::Known)) {
             Some(Err(NoKey::Pending(part))) => Some(part),
             _ => None,
         }
     }
 
-    fn write(&self, request: &mut Parts, out: &mut Vec<u8>) -> Result<(), NoKey> {
-        let start = out.len();
+    fn text(&self, request: &mut Parts, form: Form) -> Result<Text, NoKey> {
+        let mut text = Text::new();
+        self.write(request, form, &mut text).map(|()| text)
+    }
+
+    fn write(&self, request: &mut Parts, form: Form, out: &mut Text) -> Result<(), NoKey> {
+        let start = out.bytes.len();
         match &self.0 {
-            Source::Request(extract) => extract(request, out)?,
-            Source::Awaited(part) => out.extend_from_slice(part.value(request)?),
-            Source::Hashed(key) => {
-                key.write(request, out)?;
-                let secret = out.split_off(start);
-                out.extend_from_slice(digest(secret).as_bytes());
+            Source::Request(extract, nature) => {
+                extract(request, &mut out.bytes)?;
+                if form.hides(nature, &out.bytes[start..]) {
+                    out.digest_from(start);
+                    out.hides_secret = true;
+                }
             }
+            Source::Mistake(mistake) => return Err(set_up_wrongly(mistake.to_string())),
+            Source::Awaited(part) => out.bytes.extend_from_slice(part.value(request)?),
+            Source::Hashed(key) | Source::InClear(key) if form == Form::Known => {
+                key.write(request, form, out)?;
+            }
+            Source::Hashed(key) => {
+                key.write(request, Form::Clear, out)?;
+                out.digest_from(start);
+            }
+            Source::InClear(key) => key.write(request, Form::Clear, out)?,
             Source::Both(keys) => {
-                keys[0].write_escaped(request, out)?;
-                out.push(b'|');
-                keys[1].write_escaped(request, out)?;
+                for (index, key) in keys.iter().enumerate() {
+                    out.bytes.extend((index > 0).then_some(b'|'));
+                    let start = out.bytes.len();
+                    key.write(request, form, out)?;
+                    if !matches!(key.0, Source::Both(_)) {
+                        stored::escape_from(&mut out.bytes, start);
+                    }
+                }
             }
             Source::Either(keys) => {
-                out.extend_from_slice(b"1:");
-                match keys[0].write(request, out) {
+                out.bytes.extend_from_slice(form.mark(0));
+                match keys[0].write(request, form, out) {
                     Err(NoKey::Absent(_)) => {
-                        out.truncate(start);
-                        out.extend_from_slice(b"2:");
-                        keys[1].write(request, out)?;
+                        out.bytes.truncate(start);
+                        out.bytes.extend_from_slice(form.mark(1));
+                        keys[1].write(request, form, out)?;
                     }
                     written => written?,
                 }
             }
-            Source::Credential(key, challenge) => match key.write(request, out) {
+            Source::Credential(key, challenge) => match key.write(request, form, out) {
                 Err(NoKey::Absent(lack)) => return Err(unauthorized(&lack, challenge)),
                 written => written?,
             },
         }
         Ok(())
     }
+}
 
-    fn write_escaped(&self, request: &mut Parts, out: &mut Vec<u8>) -> Result<(), NoKey> {
-        let start = out.len();
-        self.write(request, out)?;
-        if matches!(self.0, Source::Both(_)) {
-            return Ok(());
+impl Form {
+    /// What tells the two sides of an `or` apart.
+    fn mark(self, side: usize) -> &'static [u8] {
+        match (self, side) {
+            (Self::Known, _) => b"",
+            (_, 0) => b"1:",
+            _ => b"2:",
         }
-        for byte in out.split_off(start) {
-            if matches!(byte, b'|' | b'\\') {
-                out.push(b'\\');
+    }
+
+    fn hides(self, nature: &Nature, text: &[u8]) -> bool {
+        match (self, nature) {
+            (Self::Hidden(hiding), &Nature::Field { is_credential }) => {
+                hiding.hides(is_credential, text)
             }
-            out.push(byte);
+            _ => false,
         }
-        Ok(())
+    }
+}
+
+impl From<NoKey> for Rejection {
+    fn from(no_key: NoKey) -> Self {
+        match no_key {
+            NoKey::Absent(rejection) | NoKey::Refused(rejection) => rejection,
+            NoKey::Pending(_) => {
+                let fix = "a key from a body or from `Key::from_async` cannot be used here";
+                Self::new(RejectionKind::Internal, fix)
+            }
+        }
     }
 }
 

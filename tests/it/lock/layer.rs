@@ -127,8 +127,13 @@ async fn on_failure_covers_outages_and_nothing_else() {
 #[tokio::test]
 async fn requests_can_be_skipped_and_refusals_replaced() {
     let backend = Backend::shared();
-    let locked = |_: &_| Response::builder().status(423).body("locked").unwrap();
-    let layer = layer(&backend).await.on_reject(locked);
+    let locked = |_: &_, _: &_| {
+        Response::builder()
+            .status(423)
+            .body(String::from("locked"))
+            .unwrap()
+    };
+    let layer = layer(&backend).await.on_reject_with(locked);
     let site = site(layer.skip_if(|request| request.method.is_safe())).await;
     let _guard = replica(&backend).await.try_lock("/orders/7").await.unwrap();
     assert_eq!(site.post("/orders/7").send().await.status, 423);

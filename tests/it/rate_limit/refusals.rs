@@ -19,10 +19,11 @@ async fn a_refusal_names_its_quota() {
         Quota::per_day(1),
         Quota::per_calendar_year(9),
     ];
-    let layer = RateLimitLayer::new(&redis, "api", quotas, Key::global()).on_reject(|rejection| {
-        let usage = rejection.decision().and_then(Decision::refused_by).unwrap();
-        http::Response::new(format!("{}: {}", usage.name(), usage.quota()))
-    });
+    let layer =
+        RateLimitLayer::new(&redis, "api", quotas, Key::global()).on_reject_with(|rejection, _| {
+            let usage = rejection.decision().and_then(Decision::refused_by).unwrap();
+            http::Response::new(format!("{}: {}", usage.name(), usage.quota()))
+        });
     let site = site(layer).await;
     for expected in ["ok", "api-1d: 1/1d", "api-1d: 1/1d"] {
         assert_eq!(site.get("/").send().await.text(), expected);

@@ -126,7 +126,12 @@ async fn a_custom_refusal_without_headers_keeps_retry_after() {
     let redis = Backend::shared().connect().await;
     let layer = RateLimitLayer::new(&redis, "api", Quota::per_day(1), Key::global())
         .headers(HeaderFormat::None)
-        .on_reject(|_| Response::builder().status(420).body("calm down").unwrap());
+        .on_reject_with(|_, _| {
+            Response::builder()
+                .status(420)
+                .body(String::from("calm down"))
+                .unwrap()
+        });
     let site = site(layer).await;
     assert_eq!(site.get("/").send().await.header("ratelimit"), None);
     let refused = site.get("/").send().await;

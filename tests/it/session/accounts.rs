@@ -169,10 +169,10 @@ async fn the_extractor_gives_the_user_or_401() {
     let reply = site(a.bearer()).await.get("/me").send().await;
     assert_eq!(reply.status, 401);
     assert_eq!(reply.header("www-authenticate").unwrap(), "Bearer");
-    let redirecting = b.on_reject(|rejection| {
+    let redirecting = b.on_reject_with(|rejection, _| {
         assert_eq!(rejection.kind(), RejectionKind::Unauthenticated);
         let response = Response::builder().status(303).header("location", "/login");
-        response.body("").unwrap()
+        response.body(String::new()).unwrap()
     });
     assert_eq!(site(redirecting).await.get("/me").send().await.status, 303);
 }
