@@ -16,7 +16,7 @@ pub(crate) fn routes(redis: &Redis, client: Key) -> Router {
         .route("/api/quota", get(quota_left).route_layer(look))
 }
 
-/// Without Redis the limiter lets the request through, and nothing is known to remain.
+/// Without Redis, each instance counts by itself.
 async fn ping(decision: Decision) -> Json<Value> {
     Json(json!({ "remaining": decision.tightest().map(Usage::remaining) }))
 }

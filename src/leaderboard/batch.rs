@@ -7,7 +7,7 @@ use super::change::Change;
 use super::config::Ties;
 use super::protocol::{period_arguments, status};
 use super::rules::PeriodKeys;
-use crate::client::{Batch, Redis, Script};
+use crate::client::{Batch, Evicts, Redis, Script};
 use crate::error::{Error, Result};
 
 static UPDATE: Script = Script::new(concat!(
@@ -56,6 +56,12 @@ impl Batch for Updates {
     }
 
     async fn run(&self, requests: &mut [Request]) -> Result<Vec<Reply>> {
+        let mut targets = requests.iter().flat_map(|request| &request.targets);
+        let harmful = match targets.any(|target| target.keys.expires_at.is_some()) {
+            true => Evicts::ExpiringKeys,
+            false => Evicts::AnyKey,
+        };
+        self.0.refuse_eviction(harmful, "scores").await?;
         let usual = usual_start(requests);
         let mut replies = self.score(&requests[..usual]).await?.unwrap_or_default();
         let rest = Vec::from_iter(&requests[replies.len()..]);

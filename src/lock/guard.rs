@@ -8,7 +8,8 @@ use crate::lease::held::{Lease, LeaseGuard};
 
 /// Holds a lock, and keeps it renewed, until it is released or dropped.
 ///
-/// Dropping it releases the lock in the background, also in a panic or a cancelled task.
+/// Dropping it releases the lock in the background, also in a panic or a cancelled task, as soon as
+/// no [`HeldLock`] of it is left.
 /// [`release`](Self::release) waits for Redis, and says whether the lock was held throughout.
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
@@ -16,10 +17,6 @@ pub struct LockGuard {
 }
 
 impl LockGuard {
-    pub(super) fn into_inner(mut self) -> LeaseGuard {
-        self.inner.take()
-    }
-
     /// See [`HeldLock::fence`].
     pub fn fence(&self) -> u64 {
         self.inner.lease().fence()
@@ -35,19 +32,19 @@ impl LockGuard {
         self.inner.lease().ended().await;
     }
 
-    /// The fence and the loss signal, for other tasks.
+    /// The fence and the loss signal, for other tasks. It keeps the lock held.
     pub fn held(&self) -> HeldLock {
-        HeldLock(Arc::clone(self.inner.lease()))
+        HeldLock::keeping(self.inner.lease())
     }
 
-    /// Releases the lock, and waits until Redis has done so.
+    /// Releases the lock, even if a [`HeldLock`] is left, and waits until Redis has done so.
     ///
     /// # Errors
     ///
     /// [`Lost`](crate::ErrorKind::Lost) if the lock was lost at any time before. After an
     /// [outage](crate::Error::is_outage), the release is tried again in the background.
     pub async fn release(self) -> Result<()> {
-        self.into_inner().release().await
+        self.inner.release().await
     }
 
     /// Runs `work`, and then releases the lock. If the lock is lost, `work` is cancelled.
@@ -58,13 +55,8 @@ impl LockGuard {
     /// lost. A release that cannot reach Redis is no error here: the work ended within its lease.
     pub async fn run<F: IntoFuture>(self, work: impl FnOnce(HeldLock) -> F) -> Result<F::Output> {
         let work = work(self.held()).into_future();
-        self.into_inner().run(work).await
+        self.inner.run(work).await
     }
-}
-
-// The inner guard's own drop releases the lock. This impl is part of the public API.
-impl Drop for LockGuard {
-    fn drop(&mut self) {}
 }
 
 impl fmt::Debug for LockGuard {
@@ -73,31 +65,52 @@ impl fmt::Debug for LockGuard {
     }
 }
 
-/// The fence and the loss signal of a lock. Clones are cheap, and do not keep the lock held.
+/// The fence and the loss signal of a lock. The lock is held while any clone lives, so work that
+/// outlasts its request or its guard, as in `spawn_blocking`, is still alone.
+///
+/// Only [`LockGuard::release`] and the end of a leader's term do not wait for the clones.
 ///
 /// Behind a [`LockLayer`](super::LockLayer) it is a request extension, and an axum extractor.
-#[derive(Clone)]
-pub struct HeldLock(Arc<Lease>);
+pub struct HeldLock {
+    lease: Arc<Lease>,
+    is_keeper: bool,
+}
 
 impl HeldLock {
+    fn keeping(lease: &Arc<Lease>) -> Self {
+        lease.add_keeper();
+        Self {
+            lease: Arc::clone(lease),
+            is_keeper: true,
+        }
+    }
+
+    /// One that only reports on the lock.
+    pub(super) fn watching(lease: Arc<Lease>) -> Self {
+        Self {
+            lease,
+            is_keeper: false,
+        }
+    }
+
     /// A number that is higher than that of every earlier grant of this lock, and below 2⁵³.
     ///
     /// Send it with each write, and have the database refuse a lower one than it has seen. That
     /// stops a holder that was paused for longer than its lease.
     pub fn fence(&self) -> u64 {
-        self.0.fence()
+        self.lease.fence()
     }
 
     /// Whether the lock can no longer be relied on, or was released.
     ///
     /// It turns true before the lease can have ended in Redis, and stays true.
     pub fn is_lost(&self) -> bool {
-        self.0.has_ended()
+        self.lease.has_ended()
     }
 
     /// Waits until [`is_lost`](Self::is_lost) is true.
     pub async fn lost(&self) {
-        self.0.ended().await;
+        self.lease.ended().await;
     }
 }
 
@@ -105,12 +118,29 @@ impl HeldLock {
 impl HeldLock {
     /// A lock with this fence that Redis knows nothing of, to call a handler without its layer.
     pub fn for_test(fence: u64) -> Self {
-        Self(Lease::for_test(&super::kind::LOCK, fence))
+        Self::watching(Lease::for_test(&super::kind::LOCK, fence))
     }
 
     /// Gives the loss signal, to this value and all its clones.
     pub fn lose_for_test(&self) {
-        self.0.mark_lost();
+        self.lease.mark_lost();
+    }
+}
+
+impl Clone for HeldLock {
+    fn clone(&self) -> Self {
+        match self.is_keeper {
+            true => Self::keeping(&self.lease),
+            false => Self::watching(Arc::clone(&self.lease)),
+        }
+    }
+}
+
+impl Drop for HeldLock {
+    fn drop(&mut self) {
+        if self.is_keeper {
+            self.lease.remove_keeper();
+        }
     }
 }
 

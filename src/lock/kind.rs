@@ -11,7 +11,7 @@ pub(super) static LOCK: Kind = Kind {
     )),
     pattern: "lock",
     noun: "lock",
-    busy_message: "the lock is held by someone else; try again later",
+    busy_message: "the lock is held by someone else",
     outcome_metric: "redis_layers_lock_total",
     wait_metric: "redis_layers_lock_wait_seconds",
     held_metric: "redis_layers_lock_held_seconds",

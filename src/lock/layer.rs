@@ -12,6 +12,8 @@ use crate::error::{Error, Result};
 use crate::lease::held::FOREVER;
 use crate::middleware::{Key, OnFailure, Options, layer_options};
 
+const DEFAULT_MAX_HOLD: Duration = Duration::from_secs(10 * 60);
+
 /// Lets one request at a time run for each key, across all instances.
 ///
 /// A request that finds its lock held is refused with 409, or `ABORTED` to gRPC. The lock is held
@@ -25,8 +27,8 @@ type Predicate = dyn Fn(&Parts) -> bool + Send + Sync;
 #[derive(Clone)]
 pub(super) struct Config {
     pub(super) locker: Locker,
-    pub(super) key: Key,
-    pub(super) shared_if: Option<Arc<Predicate>>,
+    pub(super) key: Arc<Key>,
+    pub(super) shared_if: Vec<Arc<Predicate>>,
     pub(super) wait: Duration,
     pub(super) max_stall: Duration,
     pub(super) options: Options,
@@ -34,10 +36,13 @@ pub(super) struct Config {
 
 impl Config {
     pub(super) fn check(&self) -> Result<()> {
-        if self.max_stall.is_zero() {
-            return Err(Error::config("a lock's `max_stall` must be more than zero"));
-        }
-        self.locker.check_options()
+        self.options.check(|| {
+            if self.max_stall.is_zero() {
+                return Err(Error::config("a lock's `max_stall` must be more than zero"));
+            }
+            self.key.check()?;
+            self.locker.check_options()
+        })
     }
 }
 
@@ -48,19 +53,20 @@ impl LockLayer {
     }
 
     /// Locks with `locker` and its options, such as a [Redlock](Locker::redlock).
-    pub fn from_locker(locker: Locker, key: Key) -> Self {
+    pub fn from_locker(mut locker: Locker, key: Key) -> Self {
+        locker.max_hold.get_or_insert(DEFAULT_MAX_HOLD);
         Self(Arc::new(Config {
             options: Options::new(locker.name(), Some(OnFailure::Refuse)),
+            key: locker.layer_keys.add(key),
             locker,
-            key,
-            shared_if: None,
+            shared_if: Vec::new(),
             wait: Duration::ZERO,
             max_stall: Duration::from_secs(5),
         }))
     }
 
     /// Lets requests for which `predicate` is true [share](Locker::lock_shared) the lock. They run
-    /// together, but never beside any other request for their key.
+    /// together, but never beside any other request for their key. Each call adds a predicate.
     ///
     /// ```no_run
     /// # fn example(layer: redis_layers::LockLayer) {
@@ -69,14 +75,14 @@ impl LockLayer {
     /// ```
     #[must_use]
     pub fn shared_if(mut self, predicate: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
-        Arc::make_mut(&mut self.0).shared_if = Some(Arc::new(predicate));
+        self.config().shared_if.push(Arc::new(predicate));
         self
     }
 
     /// How long a request waits in line before it is refused. By default it does not wait.
     #[must_use]
     pub fn max_wait(mut self, wait: Duration) -> Self {
-        Arc::make_mut(&mut self.0).wait = wait;
+        self.config().wait = wait;
         self
     }
 
@@ -87,7 +93,7 @@ impl LockLayer {
     /// never waits for the client. Only the request bodies of axum and tonic can be limited.
     #[must_use]
     pub fn max_stall(mut self, max_stall: Duration) -> Self {
-        Arc::make_mut(&mut self.0).max_stall = max_stall.min(FOREVER);
+        self.config().max_stall = max_stall.min(FOREVER);
         self
     }
 
@@ -97,7 +103,8 @@ impl LockLayer {
         self.map_locker(|locker| locker.lease(lease))
     }
 
-    /// See [`Locker::max_hold`]. It includes the time that a streamed response takes.
+    /// See [`Locker::max_hold`]. The default is 10 minutes, so that no client keeps a lock for good.
+    /// It includes the time that a streamed response takes.
     #[must_use]
     pub fn max_hold(self, max_hold: Duration) -> Self {
         self.map_locker(|locker| locker.max_hold(max_hold))
@@ -119,15 +126,25 @@ impl LockLayer {
 
     /// This layer, or the error that its options would give every request.
     pub fn validate(self) -> Result<Self> {
-        self.0.check().map(|()| self)
+        self.check().map(|()| self)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.0.check()
+    }
+
+    fn config(&mut self) -> &mut Config {
+        let config = Arc::make_mut(&mut self.0);
+        config.options.reopen();
+        config
     }
 
     fn options_mut(&mut self) -> &mut Options {
-        &mut Arc::make_mut(&mut self.0).options
+        &mut self.config().options
     }
 
     fn map_locker(mut self, change: impl FnOnce(Locker) -> Locker) -> Self {
-        let config = Arc::make_mut(&mut self.0);
+        let config = self.config();
         config.locker = change(config.locker.clone());
         self
     }

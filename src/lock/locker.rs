@@ -13,10 +13,10 @@ use super::replication::Replication;
 use super::token::{self, Mode};
 use crate::client::{Keyspace, Redis};
 use crate::error::{Error, Result};
-use crate::lease::held::{DEFAULT_LEASE, Grant, Holding, LEASES, Watchdog};
+use crate::lease::held::{DEFAULT_LEASE, FOREVER, Grant, Granted, LEASES, Watchdog, take_together};
 use crate::lease::line::{self, EntryGuard, Store};
+use crate::middleware::{Hiding, LayerKeys, Names, other_spelling};
 
-const DEFAULT_MAX_HOLD: Duration = Duration::from_secs(10 * 60);
 const MAX_LABEL_BYTES: usize = 128;
 
 /// Takes locks by key. Lockers with the same name exclude each other, in every process.
@@ -38,7 +38,8 @@ pub struct Locker {
     servers: Servers,
     pub(super) watchdog: Arc<Watchdog>,
     lease: Duration,
-    max_hold: Duration,
+    pub(super) max_hold: Option<Duration>,
+    pub(super) layer_keys: Arc<LayerKeys>,
     min_replicas: Option<(u32, Duration)>,
     label: Option<Arc<str>>,
 }
@@ -47,6 +48,20 @@ pub struct Locker {
 enum Servers {
     One(Arc<Store>, Option<Arc<Replication>>),
     Independent(Arc<[Arc<Store>]>),
+}
+
+impl Servers {
+    fn stores(&self) -> &[Arc<Store>] {
+        match self {
+            Self::One(store, _) => std::slice::from_ref(store),
+            Self::Independent(stores) => stores,
+        }
+    }
+}
+
+/// The name that all lockers take for `key`, however they spell it. It gives the fence.
+pub(super) fn main_name(key: &[u8]) -> Vec<u8> {
+    other_spelling(key).unwrap_or_else(|| key.to_vec())
 }
 
 impl Locker {
@@ -72,11 +87,13 @@ impl Locker {
     }
 
     fn on(servers: Servers, watchdog: Arc<Watchdog>) -> Self {
+        let keys_of = |store: &Arc<Store>| LayerKeys::of(store.redis(), &store.keyspace);
         Self {
+            layer_keys: servers.stores().first().map(keys_of).unwrap_or_default(),
             servers,
             watchdog,
             lease: DEFAULT_LEASE,
-            max_hold: DEFAULT_MAX_HOLD,
+            max_hold: None,
             min_replicas: None,
             label: None,
         }
@@ -90,11 +107,11 @@ impl Locker {
         self
     }
 
-    /// How long a lock is renewed before it counts as lost: 10 minutes by default, and
-    /// `Duration::MAX` for no limit. Others get it when the guard is dropped or the lease ends.
+    /// How long a lock is renewed before it counts as lost. By default there is no limit.
+    /// Others get it when the guard is dropped or the lease ends.
     #[must_use]
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
-        self.max_hold = max_hold;
+        self.max_hold = Some(max_hold);
         self
     }
 
@@ -183,19 +200,52 @@ impl Locker {
         self.lock(key, wait).await?.run(work).await
     }
 
-    pub(super) async fn take(&self, key: &[u8], mode: Mode, wait: Duration) -> Result<LockGuard> {
-        let start = Instant::now();
-        let guard = self.watchdog.trace(self.acquire(key, mode, wait)).await;
-        self.watchdog.record_attempt(start, guard.as_ref().err());
-        guard
+    /// Every name that a layer or another locker may have for `key`.
+    pub(super) fn names(&self, key: &[u8]) -> Names {
+        self.layer_keys.names(key, Hiding::Named)
     }
 
-    async fn acquire(&self, key: &[u8], mode: Mode, wait: Duration) -> Result<LockGuard> {
+    async fn take(&self, key: &[u8], mode: Mode, wait: Duration) -> Result<LockGuard> {
+        match self.names(key) {
+            names if names.len() == 1 => self.take_one(key, mode, wait).await,
+            names => Box::pin(self.take_all(names, &main_name(key), mode, wait)).await,
+        }
+    }
+
+    pub(super) async fn take_one(
+        &self,
+        name: &[u8],
+        mode: Mode,
+        wait: Duration,
+    ) -> Result<LockGuard> {
+        self.guard(self.acquire(name, mode, wait)).await
+    }
+
+    pub(super) async fn take_all(
+        &self,
+        names: Names,
+        main: &[u8],
+        mode: Mode,
+        wait: Duration,
+    ) -> Result<LockGuard> {
+        let main = names.iter().position(|name| name == main).unwrap_or(0);
+        let take = |name: Vec<u8>, wait| async move { self.acquire(&name, mode, wait).await };
+        let taking = take_together(&LOCK, (names, main), (self.lease, wait), take);
+        self.guard(taking).await
+    }
+
+    async fn guard(&self, taking: impl Future<Output = Result<Granted>>) -> Result<LockGuard> {
+        let max_hold = self.max_hold.unwrap_or(FOREVER);
+        let inner = self.watchdog.hold(taking, self.lease, max_hold).await?;
+        Ok(LockGuard { inner })
+    }
+
+    async fn acquire(&self, key: &[u8], mode: Mode, wait: Duration) -> Result<Granted> {
         self.check_options()?;
         let suffix = token::suffix(mode, self.label.as_deref().unwrap_or_default());
         let enter =
             |store: &Arc<Store>| EntryGuard::new(store, store.entry(key, &suffix, self.lease));
-        let (grant, holding): (Grant, Box<dyn Holding>) = match &self.servers {
+        let granted = match &self.servers {
             Servers::One(store, replication) => {
                 let mut entry = enter(store);
                 let grant = line::acquire(&mut entry, wait).await?;
@@ -203,29 +253,28 @@ impl Locker {
                     entry.entry.extend_token(&token::timestamp());
                 }
                 match replication {
-                    None => (grant, Box::new(entry)),
+                    None => Granted(grant, Box::new(entry)),
                     Some(replication) => {
                         let grant = Grant::new(grant.fence, Instant::now(), self.lease);
-                        (grant, Box::new(replication.confirm(entry).await?))
+                        Granted(grant, Box::new(replication.confirm(entry).await?))
                     }
                 }
             }
             Servers::Independent(stores) => {
                 let acquiring = redlock::acquire(stores, enter, self.lease, wait);
                 let (grant, majority) = Box::pin(acquiring).await?;
-                (grant, Box::new(majority))
+                Granted(grant, Box::new(majority))
             }
         };
-        let guard = self
-            .watchdog
-            .start(grant, holding, self.lease, self.max_hold);
-        guard.map(|inner| LockGuard { inner })
+        Ok(granted)
     }
 
     pub(super) fn check_options(&self) -> Result<()> {
         let mistake = match (&self.servers, self.min_replicas) {
             _ if !LEASES.contains(&self.lease) => "a lock's `lease` must be from 100 ms to a day",
-            _ if self.max_hold.is_zero() => "a lock's `max_hold` must be more than zero",
+            _ if self.max_hold == Some(Duration::ZERO) => {
+                "a lock's `max_hold` must be more than zero"
+            }
             _ if self
                 .label
                 .as_ref()
@@ -262,13 +311,12 @@ impl Locker {
 
     /// The deadline of one request to Redis.
     pub(super) fn timeout(&self) -> Duration {
-        match &self.servers {
-            Servers::One(store, _) => store.redis().timeout(),
-            Servers::Independent(stores) => {
-                let timeouts = stores.iter().map(|store| store.redis().timeout());
-                timeouts.max().unwrap_or_default()
-            }
-        }
+        let timeouts = self.stores().iter().map(|store| store.redis().timeout());
+        timeouts.max().unwrap_or_default()
+    }
+
+    pub(super) fn stores(&self) -> &[Arc<Store>] {
+        self.servers.stores()
     }
 }
 

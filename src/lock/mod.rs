@@ -16,6 +16,7 @@ mod request;
 mod semaphore;
 mod service;
 mod status;
+mod taken;
 mod token;
 
 pub use concurrency::{ConcurrencyLayer, ConcurrencyService};

@@ -1,6 +1,6 @@
 //! Several locks at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::future::{pending, poll_fn};
 use std::pin::pin;
@@ -13,8 +13,10 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
 
 use super::guard::LockGuard;
-use super::locker::Locker;
+use super::locker::{Locker, main_name};
+use super::token::Mode;
 use crate::error::{Error, ErrorKind, Result};
+use crate::middleware::Names;
 
 const MAX_KEYS: usize = 1000;
 
@@ -50,11 +52,10 @@ impl Locker {
         let start = Instant::now();
         let mut taken = MultiLockGuard(BTreeMap::new());
         let taking = async {
-            for key in sorted(keys)? {
-                let guard = self
-                    .lock(&key, wait.saturating_sub(start.elapsed()))
-                    .await?;
-                taken.0.insert(key, guard);
+            for name in sorted_names(self, keys)? {
+                let wait = wait.saturating_sub(start.elapsed());
+                let guard = self.take_one(&name, Mode::Exclusive, wait).await?;
+                taken.0.insert(name, guard);
             }
             taken.loss().map_or(Ok(()), Err)
         };
@@ -69,22 +70,23 @@ impl Locker {
     }
 }
 
-fn sorted(keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Vec<u8>>> {
+fn sorted_names(
+    locker: &Locker,
+    keys: impl IntoIterator<Item: AsRef<[u8]>>,
+) -> Result<BTreeSet<Vec<u8>>> {
     let keys = keys.into_iter().take(MAX_KEYS + 1);
-    let mut keys: Vec<Vec<u8>> = keys.map(|key| key.as_ref().to_vec()).collect();
+    let keys: Vec<Names> = keys.map(|key| locker.names(key.as_ref())).collect();
     if keys.len() > MAX_KEYS {
         let message = format!("`lock_all` takes {MAX_KEYS} keys at most");
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
-    keys.sort_unstable();
-    keys.dedup();
-    Ok(keys)
+    Ok(keys.into_iter().flatten().collect())
 }
 
 impl MultiLockGuard {
     /// The [fence](super::HeldLock::fence) of one of the keys. Each lock has its own.
     pub fn fence(&self, key: impl AsRef<[u8]>) -> Option<u64> {
-        self.0.get(key.as_ref()).map(LockGuard::fence)
+        self.0.get(&main_name(key.as_ref())).map(LockGuard::fence)
     }
 
     /// Whether any of the locks can no longer be relied on.

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::guard::LockGuard;
 use super::kind::LOCK;
-use super::locker::Locker;
+use super::locker::{Locker, main_name};
 use crate::error::Result;
 use crate::lease::held::{FOREVER, Lease, LeaseGuard};
 
@@ -88,7 +88,7 @@ impl LockOwner {
             let in_use = slots.len();
             slots.reserve(in_use);
         }
-        Arc::clone(slots.entry(key.to_vec()).or_default())
+        Arc::clone(slots.entry(main_name(key)).or_default())
     }
 }
 

@@ -73,6 +73,7 @@ async fn try_once(
 }
 
 async fn vote(entry: &mut EntryGuard) -> Result<Option<u64>> {
+    entry.store.refuse_eviction().await?;
     match entry.enter(Action::Try).await? {
         Answer::Held { fence } => Ok(Some(fence)),
         Answer::NotHeld | Answer::Waiting(_) => Ok(None),

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::{join_all, try_join_all};
+
 use super::locker::Locker;
 use super::token::{self, Mode};
 use crate::error::{Error, Result};
@@ -35,9 +37,21 @@ impl Locker {
         let store = self.only_store().ok_or_else(|| {
             Error::config("`status` does not apply to `Locker::redlock`, whose servers may differ")
         })?;
-        let entry = store.entry(key.as_ref(), "", Duration::ZERO);
-        let span = self.watchdog.span("status");
-        span.run(status_of(store, &entry)).await
+        let entry = |name: &Vec<u8>| store.entry(name, "", Duration::ZERO);
+        let entries = Vec::from_iter(self.names(key.as_ref()).iter().map(entry));
+        let all = try_join_all(entries.iter().map(|entry| status_of(store, entry)));
+        let all = self.watchdog.span("status").run(all).await?.into_iter();
+        let busiest = all.max_by_key(|status| (status.holder_count, status.waiting));
+        busiest.ok_or_else(Error::unexpected_reply)
+    }
+
+    /// Whether any server that answers has a holder under this name.
+    pub(super) async fn is_held(&self, name: &[u8]) -> bool {
+        let ask = |store| async move {
+            status_of(store, &Store::entry(store, name, "", Duration::ZERO)).await
+        };
+        let all = join_all(self.stores().iter().map(|store| ask(store))).await;
+        all.into_iter().flatten().any(|it| it.holder_count > 0)
     }
 }
 

@@ -27,7 +27,9 @@ pub use future::ResponseFuture;
 pub(crate) use guarded_body::{BodyGuard, release_at_end};
 pub(crate) use holds::{Holds, Retain};
 pub use key::Key;
-pub(crate) use key::{Hiding, StoredKey, await_keys, lookup_failed, may_be_secret, pending_keys};
+pub(crate) use key::{
+    Hiding, LayerKeys, Names, StoredKey, await_keys, lookup_failed, pending_keys,
+};
 pub use options::OnFailure;
 pub(crate) use options::{Options, Recipient, layer_options};
 pub use outbound::{OutboundLayer, OutboundService};

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::watcher::Refreshers;
-use crate::client::{Backoff, Coalescer, KeyName, Keyspace, LARGE, Redis, Script};
+use crate::client::{Backoff, Coalescer, Evicts, KeyName, Keyspace, LARGE, Redis, Script};
 use crate::codec::{self, Codec, Fidelity, Json, check_size, fidelity};
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::OperationSpan;
@@ -190,6 +190,7 @@ impl<T: 'static> WatchedValue<T> {
     /// Says whether the step changed anything.
     async fn change(&self, step: impl ToRedisArgs) -> Result<bool> {
         self.check()?;
+        (self.redis.refuse_eviction(Evicts::AnyKey, "watched values")).await?;
         let call = self.redis.script(&WATCHED, [&self.key]).arg(step);
         let span = OperationSpan::new("watched", "change", &self.name);
         let is_changed = span.run(async { Ok(known(call.run().await?)?.0) }).await?;

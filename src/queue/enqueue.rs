@@ -4,7 +4,7 @@ use super::addition::Addition;
 use super::job_id::JobId;
 use super::limits;
 use super::store::{Store, script};
-use crate::client::{Batch, Script};
+use crate::client::{Batch, Evicts, Script};
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::{self, Labelled};
 
@@ -74,6 +74,11 @@ impl Store {
 
     /// Makes one call. Gives the answers for the first of `additions`, or for all.
     pub(super) async fn send(&self, additions: &[Addition]) -> Result<Vec<Result<Enqueued>>> {
+        let (harmful, what) = match additions.iter().any(|job| job.deduplication.is_some()) {
+            true => (Evicts::ExpiringKeys, "jobs' deduplication keys"),
+            false => (Evicts::AnyKey, "jobs"),
+        };
+        self.redis.refuse_eviction(harmful, what).await?;
         let (script, tracked_keys) = match additions[0].tracked {
             Some(_) => (&ENQUEUE_TRACKED, self.tracked_keys()),
             None => (&ENQUEUE, &[][..]),

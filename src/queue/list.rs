@@ -17,7 +17,7 @@ use tower_service::Service;
 use super::blocking::{BlockingFailures, MAX_BLOCK};
 use super::limits::{self, Limits};
 use crate::client::{
-    Backoff, Batch, Batcher, Dedicated, KeyName, Keyspace, LARGE, Redis, Script, millis,
+    Backoff, Batch, Batcher, Dedicated, Evicts, KeyName, Keyspace, LARGE, Redis, Script, millis,
 };
 use crate::codec::{self, Codec, Json};
 use crate::error::{Error, Result};
@@ -258,6 +258,7 @@ impl Batch for List {
     }
 
     async fn run(&self, jobs: &mut [Self::Request]) -> Result<Vec<bool>> {
+        self.redis.refuse_eviction(Evicts::AnyKey, "jobs").await?;
         let call = self.redis.script(&PUSH, [&self.key, &self.set_aside]);
         call.arg(&*jobs).run_batch_of(jobs.len()).await
     }

@@ -12,7 +12,7 @@ use super::reliable::Queue;
 use super::schedule::{Definition, Schedule, ScheduleStatus, first_tick};
 use super::scheduler::read_schedules;
 use super::store::script;
-use crate::client::{Script, millis};
+use crate::client::{Evicts, Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 
 static DECLARE: Script = script!("schedules/keys", "schedules/declare");
@@ -52,6 +52,10 @@ impl<T: 'static> Queue<T> {
                 body,
             }
             .encode()?;
+            store
+                .redis
+                .refuse_eviction(Evicts::AnyKey, "schedules")
+                .await?;
             // The first call learns the time by Redis's clock, if a first tick is needed.
             let mut tick = 0;
             loop {

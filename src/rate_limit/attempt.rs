@@ -3,12 +3,16 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::charge::{Charge, span_of};
+use smallvec::SmallVec;
+
+use super::charge::{Charge, WhileDown, span_of};
 use super::decision::Decision;
 use super::limiter::RateLimiter;
+use super::names::{Known, all_names, stored};
 use super::quota::Quota;
 use super::request::Operation;
 use super::share::Share;
+use super::twins;
 use crate::error::Result;
 
 impl RateLimiter {
@@ -54,13 +58,14 @@ impl RateLimiter {
 #[derive(Clone)]
 #[must_use = "an attempt does nothing until it is checked"]
 pub struct Attempt {
-    shares: Result<Vec<Share>>,
+    /// With each share, the key as the caller gave it.
+    shares: Result<SmallVec<[(Share, Known); 1]>>,
     cost: u64,
 }
 
 impl Attempt {
     fn new(limiter: &RateLimiter, key: &[u8]) -> Self {
-        let shares = Ok(Vec::with_capacity(1));
+        let shares = Ok(SmallVec::new());
         Self { shares, cost: 1 }.and(limiter, key)
     }
 
@@ -87,7 +92,9 @@ impl Attempt {
     /// Also takes the cost from `key` of another limiter: from both or from neither.
     pub fn and(mut self, limiter: &RateLimiter, key: impl AsRef<[u8]>) -> Self {
         self.shares = self.shares.and_then(|mut shares| {
-            shares.push(Share::new(limiter, limiter.plan_for(&[])?, key.as_ref()));
+            limiter.expect_pauses();
+            let share = Share::new(limiter, limiter.plan_for(&[])?, key.as_ref());
+            shares.push((share, key.as_ref().into()));
             Ok(shares)
         });
         self
@@ -96,7 +103,7 @@ impl Attempt {
     /// Applies `quotas` in place of those of the limiter added last, unless there are none.
     pub fn quotas(mut self, quotas: impl IntoIterator<Item = Quota>) -> Self {
         self.shares = self.shares.and_then(|mut shares| {
-            if let Some(share) = shares.last_mut() {
+            if let Some((share, _)) = shares.last_mut() {
                 share.budget.plan = share.limiter.plan_for(&Vec::from_iter(quotas))?;
             }
             Ok(shares)
@@ -106,12 +113,12 @@ impl Attempt {
 
     /// Takes the cost if every quota has room for it.
     pub async fn check(self) -> Result<Decision> {
-        Charge::new(self.shares?.into(), self.cost)?.check().await
+        self.charge()?.check().await
     }
 
     /// Asks Redis whether the cost would fit, and takes nothing.
     pub async fn peek(self) -> Result<Decision> {
-        let mut charge = Charge::new(self.shares?.into(), self.cost)?;
+        let mut charge = self.charge()?;
         charge.decide(Operation::Peek).await
     }
 
@@ -121,14 +128,16 @@ impl Attempt {
     /// The waiters of a key are served in the order of their arrival, across instances. Waiting starts
     /// no block period. If the future is dropped, its turn is given back or goes to another caller.
     pub async fn wait(self, max_wait: Duration) -> Result<Decision> {
-        let mut charge = Charge::new(self.shares?.into(), self.cost)?;
+        let mut charge = self.charge()?;
         charge.wait(max_wait).await
     }
 
     /// Gives the cost back, up to what is in use. A block period goes on. The units go to the current
     /// window, so use an [`estimate`](Self::estimate) for a cost that is known only later.
     pub async fn refund(self) -> Result<()> {
-        let shares = Share::complete(self.shares?.into(), self.cost);
+        let mut shares = Share::complete(stored(self.shares?), self.cost);
+        let doubts = twins::add_known(&mut shares);
+        twins::add_seen(&mut shares, twins::look_at(doubts).await);
         let refunding = async {
             let refunds = futures_util::future::join_all(shares.iter().map(Share::refund)).await;
             refunds.into_iter().try_for_each(|refund| refund.map(drop))
@@ -136,20 +145,28 @@ impl Attempt {
         span_of(&shares, "refund").run(refunding).await
     }
 
-    /// Forgets what the keys have used, and lifts their blocks.
+    /// Forgets what the keys have used, also on routes with quotas of their own, and lifts their
+    /// blocks.
     pub async fn reset(self) -> Result<()> {
         let shares = self.shares?;
         let resetting = async {
-            for share in &shares {
-                share.reset().await?;
+            for (Share { limiter, .. }, known) in &shares {
+                for name in all_names(limiter, known) {
+                    limiter.reset_name(&name).await?;
+                }
             }
             Ok(())
         };
-        span_of(&shares, "reset").run(resetting).await
+        let span = span_of(std::slice::from_ref(&shares[0].0), "reset");
+        span.run(resetting).await
+    }
+
+    fn charge(self) -> Result<Charge> {
+        Charge::new(stored(self.shares?), self.cost, WhileDown::Fail)
     }
 
     fn change_last(mut self, change: impl FnOnce(&mut Share)) -> Self {
-        if let Some(share) = self.shares.as_mut().ok().and_then(|all| all.last_mut()) {
+        if let Some((share, _)) = self.shares.as_mut().ok().and_then(|all| all.last_mut()) {
             change(share);
         }
         self

@@ -1,16 +1,19 @@
 //! Decides a request against the budgets of one or more limiters, all or nothing.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 
-use super::decision::{Basis, Decision};
+use super::decision::{Basis, Charged, Decision};
 use super::plan;
 use super::request::{Operation, Request};
 use super::reservation::Reservation;
 use super::share::{CostKind, Payment, Share, Shares};
-use super::usage::{Usage, Usages};
+use super::twins::{self, Doubt};
+use super::usage::{Usage, Usages, keep_tighter};
+use crate::client::Evicts;
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::{self, Labelled, OperationSpan};
 
@@ -18,13 +21,23 @@ pub(super) const DECISIONS: &str = "redis_layers_rate_limit_decisions_total";
 
 pub(super) struct Charge {
     pub(super) shares: Shares,
+    doubts: Vec<Doubt>,
+    while_down: WhileDown,
+}
+
+/// What becomes of a share whose limiter was given no fallback, while Redis fails.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum WhileDown {
+    Fail,
+    LimitLocally,
 }
 
 impl Charge {
     /// `cost` is for the shares that have none of their own.
-    pub(super) fn new(shares: Shares, cost: u64) -> Result<Self> {
-        let shares = Share::complete(shares, cost);
-        plan::fit_one_decision(shares.iter().map(|share| &share.budget.plan))?;
+    pub(super) fn new(shares: Shares, cost: u64, while_down: WhileDown) -> Result<Self> {
+        let mut shares = Share::complete(shares, cost);
+        let distinct = shares.iter().filter(|share| !share.is_repeat);
+        plan::fit_one_decision(distinct.map(|share| &share.budget.plan))?;
         for share in &shares {
             let plan = &share.budget.plan;
             if share.cost > plan.max_cost {
@@ -36,7 +49,34 @@ impl Charge {
                 )));
             }
         }
-        Ok(Self { shares })
+        Ok(Self {
+            doubts: twins::add_known(&mut shares),
+            shares,
+            while_down,
+        })
+    }
+
+    /// Finds out which twins count, before anything is taken.
+    pub(super) async fn settle_doubts(&mut self) {
+        if !self.doubts.is_empty() {
+            let seen = Box::pin(twins::look_at(take(&mut self.doubts))).await;
+            twins::add_seen(&mut self.shares, seen);
+        }
+    }
+
+    /// Looks at the twins meanwhile, since they hardly ever count.
+    async fn consult_in_doubt(&mut self, operation: Operation) -> Result<Basis> {
+        let looking = twins::look_at(take(&mut self.doubts));
+        let (basis, seen) = join(self.consult(operation), looking).await;
+        let is_refused = self.shares.iter().any(Share::refuses);
+        if basis.is_err() || is_refused || !twins::add_seen(&mut self.shares, seen) {
+            return basis;
+        }
+        let basis = self.consult(operation).await;
+        if self.shares.iter().any(Share::refuses) {
+            refund_paid(&mut self.shares).await;
+        }
+        basis
     }
 
     /// The decision, if leases and recent refusals are enough to make it.
@@ -52,7 +92,10 @@ impl Charge {
         let takes = operation.takes();
         let span = span_of(&self.shares, if takes { "check" } else { "peek" });
         let deciding = async {
-            let basis = self.consult(operation).await?;
+            let basis = match self.doubts.is_empty() {
+                true => self.consult(operation).await?,
+                false => Box::pin(self.consult_in_doubt(operation)).await?,
+            };
             Ok(self.conclude(basis, takes))
         };
         span.run_labelled(deciding).await
@@ -70,7 +113,8 @@ impl Charge {
         if self.shares.iter().any(Share::refuses) {
             Some(Basis::RecentRefusal)
         } else {
-            (self.shares.iter().all(Share::is_decided)).then_some(Basis::Lease)
+            let is_decided = self.doubts.is_empty() && self.shares.iter().all(Share::is_decided);
+            is_decided.then_some(Basis::Lease)
         }
     }
 
@@ -122,10 +166,15 @@ impl Charge {
             }
         }
         let mut has_fallen_back = false;
-        if error.is_outage() {
-            for share in self.shares.iter_mut().filter(|share| !share.is_decided()) {
+        let limits_all = self.while_down == WhileDown::LimitLocally && error.is_tolerable();
+        for share in self.shares.iter_mut().filter(|share| !share.is_decided()) {
+            if limits_all || (error.is_outage() && share.limiter.has_fallback()) {
+                // The handle logs an outage once, for all layers.
+                if !error.is_outage() && share.limiter.0.shared.log.is_due() {
+                    tracing::error!(layer = %share.limiter.name(), %error, "going on without Redis");
+                }
                 share.decide_by_fallback(takes);
-                has_fallen_back |= share.is_decided();
+                has_fallen_back = true;
             }
         }
         if has_fallen_back {
@@ -150,6 +199,8 @@ impl Charge {
             is_uncharged |= !share.is_decided();
             if usages.is_empty() {
                 std::mem::swap(&mut usages, &mut share.usages);
+            } else if share.is_repeat {
+                keep_tighter(&mut usages, take(&mut share.usages));
             } else {
                 usages.append(&mut share.usages);
             }
@@ -159,6 +210,7 @@ impl Charge {
             basis,
             reservations,
             is_uncharged,
+            charged: Charged::default(),
         };
         if is_counted {
             self.count(decision.label());
@@ -179,11 +231,9 @@ impl Charge {
             share.payment != Payment::None && share.cost_kind != CostKind::Estimate
         });
         let refunds = join_all(paid.map(Share::refund)).await;
-        refunds
-            .into_iter()
-            .filter_map(Result::ok)
-            .flatten()
-            .collect()
+        let mut usages = Usages::new();
+        (refunds.into_iter().flatten()).for_each(|refund| keep_tighter(&mut usages, refund));
+        usages
     }
 }
 
@@ -199,6 +249,11 @@ pub(super) async fn ask(shares: &mut [Share], operation: Operation) -> Result<Du
     let Some(first) = open().next() else {
         return Ok(Duration::ZERO);
     };
+    (first
+        .limiter
+        .redis()
+        .refuse_eviction(Evicts::ExpiringKeys, "rate limits' counts"))
+    .await?;
     let request = Request::new(operation, open().map(Share::item));
     let asked = Instant::now();
     let answer = first.limiter.submit(request).await?;

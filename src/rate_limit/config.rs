@@ -1,6 +1,6 @@
 //! A layer's options, and the mistakes that they can hold.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -8,11 +8,13 @@ use bytes::Bytes;
 use http::response;
 use http_body::Frame;
 
+use super::charge::WhileDown;
 use super::headers::HeaderFormat;
+use super::plan::fit_one_decision;
 use super::policy::{Cost, FromRequest, Policy, Quotas};
 use super::routes::Routes;
 use crate::error::{Error, Result};
-use crate::middleware::{OnFailure, Options};
+use crate::middleware::Options;
 use crate::telemetry::LogThrottle;
 
 type FromResponse<T> = Arc<dyn Fn(&response::Parts) -> T + Send + Sync>;
@@ -28,13 +30,13 @@ pub(super) struct Config {
     pub(super) cost_from: Option<FromRequest<u64>>,
     /// What `cost_from` gives, where that is the same for all requests.
     pub(super) fixed_cost: Option<u64>,
-    /// Set by the first request.
-    pub(super) has_warned: OnceLock<()>,
-    pub(super) refund_if: Option<FromResponse<bool>>,
-    pub(super) settle_from: Option<FromResponse<Option<u64>>>,
-    pub(super) settle_from_body: Option<FromFrame>,
+    pub(super) refund_if: Vec<FromResponse<bool>>,
+    pub(super) settle_from: Vec<FromResponse<Option<u64>>>,
+    pub(super) settle_from_body: Vec<FromFrame>,
+    /// The policy whose cost is settled, if none has an estimate.
+    pub(super) settled: Option<usize>,
     pub(super) max_wait: Option<Duration>,
-    pub(super) headers: HeaderFormat,
+    pub(super) headers: Option<HeaderFormat>,
     pub(super) is_outbound: bool,
     pub(super) is_shadow: bool,
     pub(super) shadow_log: Arc<LogThrottle>,
@@ -43,18 +45,18 @@ pub(super) struct Config {
 impl Config {
     pub(super) fn new(first: Policy) -> Self {
         Self {
-            options: Options::new(first.limiter.name(), Some(OnFailure::Allow)),
+            options: Options::new(first.limiter.name(), None),
             first,
             others: Vec::new(),
             routes: Arc::default(),
             cost_from: None,
             fixed_cost: None,
-            has_warned: OnceLock::new(),
-            refund_if: None,
-            settle_from: None,
-            settle_from_body: None,
+            refund_if: Vec::new(),
+            settle_from: Vec::new(),
+            settle_from_body: Vec::new(),
+            settled: None,
             max_wait: None,
-            headers: HeaderFormat::default(),
+            headers: None,
             is_outbound: false,
             is_shadow: false,
             shadow_log: Arc::default(),
@@ -65,20 +67,45 @@ impl Config {
         std::iter::once(&self.first).chain(&self.others)
     }
 
+    pub(super) fn has_estimates(&self) -> bool {
+        (self.policies()).any(|policy| matches!(policy.cost, Cost::Estimate(_)))
+    }
+
     pub(super) fn settles(&self) -> bool {
-        self.settle_from.is_some() || self.settle_from_body.is_some()
+        self.settled.is_some() || self.has_estimates()
+    }
+
+    pub(super) fn header_format(&self) -> HeaderFormat {
+        let usual = (!self.is_outbound).then(HeaderFormat::default);
+        self.headers.or(usual).unwrap_or(HeaderFormat::None)
+    }
+
+    pub(super) fn while_down(&self) -> WhileDown {
+        match self.options.on_failure {
+            None => WhileDown::LimitLocally,
+            Some(_) => WhileDown::Fail,
+        }
     }
 
     /// Whether the layer has more to do with a response than to append its headers.
     pub(super) fn needs_response(&self) -> bool {
-        self.refund_if.is_some()
+        !self.refund_if.is_empty()
             || self.settles()
             || self.is_outbound
-            || !self.headers.only_appends()
+            || !self.header_format().only_appends()
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.options.check(|| {
+            self.policies().try_for_each(|policy| policy.key.check())?;
+            let plans = self.policies().map(|policy| policy.limiter.plan_for(&[]));
+            fit_one_decision(plans.collect::<Result<Vec<_>>>()?.iter())?;
+            self.check_effect()
+        })
     }
 
     /// Fails for an option that can never take effect, or that no request can get past.
-    pub(super) fn check_effect(&self) -> Result<()> {
+    fn check_effect(&self) -> Result<()> {
         let has_routes = !self.routes.load().is_empty();
         for policy in self.policies() {
             let (limiter, name) = (&policy.limiter, policy.limiter.name());
@@ -97,8 +124,8 @@ impl Config {
             };
             return Err(Error::config(fix));
         }
-        if self.settles() && !(self.policies()).any(|it| matches!(it.cost, Cost::Estimate(_))) {
-            let fix = "the layer has nothing to settle; give a limiter an `estimate_from`";
+        if self.cost_from.is_some() && !self.policies().any(|it| matches!(it.cost, Cost::OfLayer)) {
+            let fix = "the layer's `cost` applies to no limiter, as each has its own; leave it out";
             return Err(Error::config(fix));
         }
         Ok(())

@@ -1,18 +1,25 @@
 //! What a limiter decided.
 
-use std::sync::Arc;
+use std::fmt;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use smallvec::SmallVec;
 
 use super::headers::{HeaderFormat, Headers};
+use super::request::Item;
 use super::reservation::Reservation;
-use super::usage::{Usage, Usages, tightest};
+use super::share::{CostKind, Share};
+use super::usage::{Usage, Usages, keep_tighter, tightest};
 #[cfg(feature = "testing")]
 use super::{plan::Plan, quota::Quota};
 use crate::error::{Error, Result};
 use crate::middleware::{Rejection, RejectionKind};
-use crate::telemetry::Labelled;
+use crate::telemetry::{Labelled, LogThrottle};
+
+const NO_ESTIMATE: &str =
+    "no such estimate was taken; see `Attempt::estimate` and `RateLimitLayer::estimate_from`";
 
 /// What a [`Decision`] rests on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,9 +31,9 @@ pub enum Basis {
     RecentRefusal,
     /// The units were among those that this process had [leased](super::RateLimiter::leased).
     Lease,
-    /// Redis is down, and the [per-process limit](super::RateLimiter::fallback) decided.
+    /// Redis failed, and this process decided by itself.
     Fallback,
-    /// A layer let the request through uncounted: it was skipped, or Redis failed.
+    /// A layer let the request through uncounted: it was skipped, or `OnFailure::Allow` applied.
     Unchecked,
 }
 
@@ -42,6 +49,31 @@ pub struct Decision {
     pub(super) reservations: Vec<Arc<Reservation>>,
     /// Whether an estimate may be missing because the request was refused or not checked.
     pub(super) is_uncharged: bool,
+    pub(super) charged: Charged,
+}
+
+/// What the layers so far have charged a request, so that one which it passes again charges nothing.
+#[derive(Clone, Default)]
+pub(super) struct Charged(SmallVec<[Item; 1]>);
+
+impl Charged {
+    pub(super) fn of(shares: &[Share]) -> Self {
+        Self(shares.iter().map(Share::item).collect())
+    }
+
+    fn has(&self, share: &Share) -> bool {
+        let (key, plan) = (&share.budget.key, &share.budget.plan);
+        (self.0.iter()).any(|Item { budget, units }| {
+            *units == share.cost && budget.key == *key && budget.plan.is_like(plan)
+        })
+    }
+}
+
+/// Leaves out the keys, which may be secrets.
+impl fmt::Debug for Charged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.len().fmt(f)
+    }
 }
 
 impl Decision {
@@ -120,6 +152,10 @@ impl Decision {
     ///
     /// A stream that owns the decision thus pays for what it sent, even if its client goes away.
     pub fn add_cost(&self, units: u64) {
+        static LOG: LazyLock<LogThrottle> = LazyLock::new(LogThrottle::default);
+        if self.reservations.is_empty() && !self.is_uncharged && LOG.is_due() {
+            tracing::error!("`Decision::add_cost` charges nothing: {NO_ESTIMATE}");
+        }
         for reservation in &self.reservations {
             reservation.add(units);
         }
@@ -133,13 +169,11 @@ impl Decision {
         let wanted = (self.reservations.iter()).filter(|it| is_wanted(it.limiter_name()));
         let settling = Vec::from_iter(wanted.map(|reservation| reservation.settle(cost)));
         if settling.is_empty() && !self.is_uncharged {
-            return Err(Error::config(
-                "no such estimate was taken; see `Attempt::estimate` and `RateLimitLayer::estimate_from`",
-            ));
+            return Err(Error::config(NO_ESTIMATE));
         }
         let mut usages = Usages::new();
         for settled in join_all(settling).await {
-            usages.append(&mut settled?);
+            keep_tighter(&mut usages, settled?);
         }
         Ok(usages)
     }
@@ -150,7 +184,16 @@ impl Decision {
             basis: Basis::Unchecked,
             reservations: Vec::new(),
             is_uncharged: true,
+            charged: Charged::default(),
         }
+    }
+
+    /// Whether outer layers have charged all this already.
+    pub(super) fn covers(&self, shares: &[Share]) -> bool {
+        let can_settle = !self.reservations.is_empty();
+        (shares.iter().filter(|share| !share.is_repeat)).all(|share| {
+            self.charged.has(share) && (can_settle || share.cost_kind != CostKind::Estimate)
+        })
     }
 
     /// Adds the decision of a layer further in.
@@ -161,6 +204,7 @@ impl Decision {
         self.usages.append(&mut inner.usages);
         self.reservations.append(&mut inner.reservations);
         self.is_uncharged |= inner.is_uncharged;
+        self.charged.0.append(&mut inner.charged.0);
     }
 
     /// Replaces the usages of the same quotas, in order.

@@ -1,26 +1,48 @@
-//! The per-process limit that stands in while Redis is down: a token bucket for each budget.
+//! The limit that each process applies by itself while Redis fails.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use smallvec::{SmallVec, smallvec};
+
+use super::calendar::local_time;
 use super::local_map::{Expiring, LocalMap};
 use super::plan::{Budget, Plan, Rule};
 use super::quota::{Algorithm, Quota};
-use super::usage::Usage;
+use super::usage::{Usage, Usages};
 use crate::error::{Error, Result};
 
+#[derive(Default)]
 pub(super) struct Fallback {
-    rule: Arc<Rule>,
-    buckets: LocalMap<Bucket>,
+    /// In place of each budget's own.
+    plan: Option<Arc<Plan>>,
+    counts: LocalMap<Counts>,
 }
 
-struct Bucket {
-    full_at: Instant,
+struct Counts {
+    /// One for each rule.
+    counters: SmallVec<[Counter; 1]>,
+    blocked_until: Instant,
+    /// When the latest refusal ends.
+    refuses_until: Instant,
 }
 
-impl Expiring for Bucket {
+/// A token bucket, or for any other algorithm a fixed window.
+#[derive(Clone, Copy)]
+struct Counter {
+    /// When all units are back.
+    ends: Instant,
+    /// In a window.
+    used: u64,
+}
+
+impl Expiring for Counts {
     fn is_spent(&self, now: Instant) -> bool {
-        self.full_at <= now
+        self.blocked_until <= now && self.counters.iter().all(|counter| counter.ends <= now)
+    }
+
+    fn is_dispensable(&self, now: Instant) -> bool {
+        self.refuses_until.max(self.blocked_until) <= now
     }
 }
 
@@ -30,66 +52,156 @@ impl Fallback {
             let fix = "in a `fallback` a limit is at least 1; `OnFailure::Refuse` refuses all";
             return Err(Error::config(fix));
         }
-        if quota.calendar.is_some() {
-            let fix = "a `fallback` is a token bucket, such as 10/min, and not a calendar quota";
-            return Err(Error::config(fix));
-        }
-        let quota = quota.validate()?.algorithm(Algorithm::TokenBucket);
         Ok(Self {
-            rule: Arc::clone(&Plan::new(limiter, "", &[quota], &Arc::default())?.rules[0]),
-            buckets: LocalMap::default(),
+            plan: Some(Plan::new(limiter, "", &[quota], &Arc::default())?),
+            counts: LocalMap::default(),
         })
     }
 
-    /// The time in which a bucket gains `units`, or one more than it holds if that is less.
-    fn time_for(&self, units: u64) -> Duration {
-        let quota = self.rule.quota;
-        let units = units.min(quota.capacity() + 1);
-        Duration::from_nanos(units * quota.interval_nanos() as u64)
+    pub(super) fn is_chosen(&self) -> bool {
+        self.plan.is_some()
     }
 
     /// Says whether `cost` fits, and takes it if it does and `takes` is set.
-    pub(super) fn check(&self, budget: &Budget, cost: u64, takes: bool) -> Usage {
-        let now = Instant::now();
-        let quota = self.rule.quota;
-        let decide = |bucket: &mut Bucket| {
-            let mut debt = bucket.full_at.saturating_duration_since(now);
-            let excess =
-                (debt + self.time_for(cost)).saturating_sub(self.time_for(quota.capacity()));
-            if takes && excess.is_zero() {
-                debt += self.time_for(cost);
-                bucket.full_at = now + debt;
+    pub(super) fn check(&self, budget: &Budget, cost: u64, takes: bool) -> Usages {
+        self.visit(budget, |rules, counts, now| {
+            let waits = rules.iter().zip(&counts.counters);
+            let waits = waits.map(|(rule, counter)| counter.time_until_room(rule, cost, now));
+            let waits = SmallVec::<[Duration; 4]>::from_iter(waits);
+            let was_blocked = counts.blocked_until > now;
+            let fits = !was_blocked && waits.iter().all(Duration::is_zero);
+            for ((rule, counter), wait) in rules.iter().zip(&mut counts.counters).zip(&waits) {
+                if takes && fits {
+                    counter.take(rule, cost, now);
+                } else if takes && !was_blocked && !wait.is_zero() {
+                    let block = rule.quota.block_for.unwrap_or_default();
+                    counts.blocked_until = counts.blocked_until.max(now + block);
+                    counts.refuses_until = now + *wait;
+                }
             }
-            let used = debt.as_nanos().div_ceil(quota.interval_nanos()) as u64;
-            Usage {
-                reset_after: debt.saturating_sub(self.time_for(used.saturating_sub(1))),
-                retry_after: excess,
-                ..Usage::new(&self.rule, used)
-            }
-        };
-        let full = || Bucket { full_at: now };
-        (self.buckets.visit_or_add(budget, now, full, decide))
-            .unwrap_or_else(|| decide(&mut full()))
+            let blocked_for = counts.blocked_until.saturating_duration_since(now);
+            let usage = |((rule, counter), wait): ((_, &Counter), Duration)| {
+                let mut usage = counter.usage(rule, now);
+                usage.retry_after = wait.max(blocked_for);
+                if !blocked_for.is_zero() {
+                    (usage.remaining, usage.reset_after) = (0, usage.retry_after);
+                }
+                usage
+            };
+            (rules.iter().zip(&counts.counters).zip(waits).map(usage)).collect()
+        })
     }
 
-    pub(super) fn refund(&self, budget: &Budget, cost: u64) {
-        self.buckets.visit(budget, |bucket| {
-            let now = Instant::now();
-            let debt = bucket.full_at.saturating_duration_since(now);
-            bucket.full_at = now + debt.saturating_sub(self.time_for(cost));
+    pub(super) fn refund(&self, budget: &Budget, units: u64) {
+        self.visit(budget, |rules, counts, now| {
+            for (rule, counter) in rules.iter().zip(&mut counts.counters) {
+                counter.give(rule, units, now);
+            }
         });
     }
 
-    /// Takes `units` whether or not they fit, up to one more bucketful.
+    /// Takes `units` whether or not they fit.
     pub(super) fn overrun(&self, budget: &Budget, units: u64) {
-        let now = Instant::now();
-        let full = || Bucket { full_at: now };
-        self.buckets.visit_or_add(budget, now, full, |bucket| {
-            bucket.full_at = bucket.full_at.max(now) + self.time_for(units);
+        self.visit(budget, |rules, counts, now| {
+            for (rule, counter) in rules.iter().zip(&mut counts.counters) {
+                counter.take(rule, units, now);
+            }
+        });
+    }
+
+    pub(super) fn block(&self, budget: &Budget, period: Duration) {
+        self.visit(budget, |_, counts, now| {
+            counts.blocked_until = counts.blocked_until.max(now + period);
         });
     }
 
     pub(super) fn forget(&self, budget: &Budget) {
-        self.buckets.remove(budget);
+        self.counts.remove(budget);
     }
+
+    fn visit<T>(
+        &self,
+        budget: &Budget,
+        visit: impl Fn(&[Arc<Rule>], &mut Counts, Instant) -> T,
+    ) -> T {
+        let (rules, now) = (
+            &self.plan.as_ref().unwrap_or(&budget.plan).rules,
+            Instant::now(),
+        );
+        let unused = || Counts {
+            counters: smallvec![Counter { ends: now, used: 0 }; rules.len()],
+            blocked_until: now,
+            refuses_until: now,
+        };
+        let visit = |counts: &mut Counts| visit(rules, counts, now);
+        (self.counts.visit_or_add(budget, now, unused, visit))
+            .unwrap_or_else(|| visit(&mut unused()))
+    }
+}
+
+impl Counter {
+    fn left(self, now: Instant) -> Duration {
+        self.ends.saturating_duration_since(now)
+    }
+
+    fn used(self, rule: &Rule, now: Instant) -> u64 {
+        match self.left(now) {
+            Duration::ZERO => 0,
+            debt if is_bucket(rule) => debt.as_nanos().div_ceil(rule.quota.interval_nanos()) as u64,
+            _ => self.used,
+        }
+    }
+
+    fn time_until_room(self, rule: &Rule, cost: u64, now: Instant) -> Duration {
+        let capacity = rule.quota.capacity();
+        match capacity.checked_sub(cost) {
+            None => rule.quota.window,
+            Some(_) if cost == 0 => Duration::ZERO,
+            Some(others) if is_bucket(rule) => self.left(now).saturating_sub(refill(rule, others)),
+            Some(others) if self.used(rule, now) > others => self.left(now),
+            Some(_) => Duration::ZERO,
+        }
+    }
+
+    fn take(&mut self, rule: &Rule, units: u64, now: Instant) {
+        if is_bucket(rule) {
+            self.ends = now + (self.left(now) + refill(rule, units)).min(MAX_DEBT);
+            return;
+        }
+        if self.ends <= now {
+            (self.ends, self.used) = (now + rule.rest_of_period(local_time()), 0);
+        }
+        self.used = self.used.saturating_add(units);
+    }
+
+    fn give(&mut self, rule: &Rule, units: u64, now: Instant) {
+        if is_bucket(rule) {
+            self.ends = now + self.left(now).saturating_sub(refill(rule, units));
+        }
+        self.used = self.used.saturating_sub(units);
+    }
+
+    fn usage(self, rule: &Arc<Rule>, now: Instant) -> Usage {
+        let used = self.used(rule, now);
+        let later = match is_bucket(rule) {
+            true => refill(rule, used.min(rule.quota.capacity()).saturating_sub(1)),
+            false => Duration::ZERO,
+        };
+        Usage {
+            reset_after: self.left(now).saturating_sub(later),
+            ..Usage::new(rule, used)
+        }
+    }
+}
+
+/// As in Redis.
+const MAX_DEBT: Duration = Duration::from_secs(102 * 86_400);
+
+fn is_bucket(rule: &Rule) -> bool {
+    rule.quota.algorithm == Algorithm::TokenBucket
+}
+
+/// The time in which a bucket gains `units`.
+fn refill(rule: &Rule, units: u64) -> Duration {
+    Duration::from_nanos(units.saturating_mul(rule.quota.interval_nanos() as u64))
 }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,20 +13,19 @@ use tower_layer::Stack;
 use super::config::Config;
 use super::headers::HeaderFormat;
 use super::limiter::RateLimiter;
-use super::plan::fit_one_decision;
-use super::policy::{Cost, Policy, Quotas, lookup_failed};
+use super::policy::{Cost, Policy, Quotas};
 use super::quota::Quota;
 use super::routes::Routes;
 use crate::client::Redis;
 use crate::error::{BoxError, Error, Result};
-use crate::middleware::{Key, Options, OutboundLayer, layer_options};
+use crate::middleware::{Key, Options, OutboundLayer, layer_options, lookup_failed};
 
 const OUTBOUND_MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// Answers 429, or `RESOURCE_EXHAUSTED` to gRPC, once a [`Key`] has used its [`Quota`].
 ///
-/// Routes behind layers of one name share a budget, on all instances. When Redis fails, requests
-/// are let through. A quota or an option that is wrong gives 500; [`validate`](Self::validate) finds
+/// Routes behind layers of one name share a budget, on all instances. While Redis fails, each
+/// instance applies the quotas by itself. A quota or an option that is wrong gives 500; [`validate`](Self::validate) finds
 /// it at once.
 ///
 /// tower has an unrelated layer of this name, which slows down one service in one process.
@@ -59,7 +57,7 @@ impl RateLimitLayer {
     }
 
     /// Lets each request choose the quotas of the limiter added last, such as by its customer's
-    /// plan. `None` or an empty list leaves the usual ones.
+    /// plan. `None` or an empty list leaves the usual ones. They apply beside those of a route.
     #[must_use]
     pub fn quotas_from<Q: IntoIterator<Item = Quota>>(
         self,
@@ -70,7 +68,7 @@ impl RateLimitLayer {
     }
 
     /// The same as [`quotas_from`](Self::quotas_from), for quotas that take time to find. `look_up`
-    /// gets the request and its key, and runs for every request, so it should have a cache.
+    /// gets the request and its key as the client sent it, and runs for every request, so it should have a cache.
     ///
     /// An error refuses the request, whatever [`on_failure`](Self::on_failure) says: with 503 if it is
     /// an outage of Redis, and otherwise with 500.
@@ -86,7 +84,13 @@ impl RateLimitLayer {
     {
         self.set_quotas(Quotas::LookedUp(Arc::new(move |request, key| {
             let lookup = look_up(request, key);
-            async move { lookup.await.map(Vec::from_iter).map_err(lookup_failed) }.boxed()
+            async move {
+                lookup
+                    .await
+                    .map(Vec::from_iter)
+                    .map_err(|cause| lookup_failed("a quota", cause))
+            }
+            .boxed()
         })))
     }
 
@@ -133,26 +137,30 @@ impl RateLimitLayer {
     }
 
     /// Settles the estimates, before the response is sent, if `cost` finds the real cost in its head.
+    ///
+    /// Where no limiter has an estimate, the cost of the limiter added last is one. The costs that
+    /// several calls find add up. A failed gRPC call looks as it does to [`refund_if`](Self::refund_if).
     #[must_use]
     pub fn settle_from(
         mut self,
         cost: impl Fn(&response::Parts) -> Option<u64> + Send + Sync + 'static,
     ) -> Self {
-        self.config().settle_from = Some(Arc::new(cost));
-        self
+        self.config().settle_from.push(Arc::new(cost));
+        self.settling()
     }
 
     /// Adds up the `cost` of the response's data and trailers as they are sent, and settles the
     /// estimates at that sum when the body ends or its client goes away.
     ///
-    /// If `cost` gives `None` for every frame, the estimates stay.
+    /// If `cost` gives `None` for every frame, the estimates stay. Otherwise it is like
+    /// [`settle_from`](Self::settle_from).
     #[must_use]
     pub fn settle_from_body(
         mut self,
         cost: impl Fn(&Frame<Bytes>) -> Option<u64> + Send + Sync + 'static,
     ) -> Self {
-        self.config().settle_from_body = Some(Arc::new(cost));
-        self
+        self.config().settle_from_body.push(Arc::new(cost));
+        self.settling()
     }
 
     /// Lets a request [wait](super::Attempt::wait) for its turn for up to this long. One that would
@@ -169,32 +177,34 @@ impl RateLimitLayer {
     /// Calls wait for their turn, for 30 seconds unless [`max_wait`](Self::max_wait) is set, and a
     /// refusal is an [error](OutboundLayer). When the upstream answers 429 or 503 with `Retry-After`, or
     /// sends gRPC's pushback, the first limiter's key pauses on all instances, for a day at most.
-    /// Responses reach the caller unchanged.
+    /// Responses get no headers, unless [`headers`](Self::headers) asks for them.
     #[must_use]
     pub fn outbound(mut self) -> Stack<Self, OutboundLayer> {
         let config = self.config();
-        (config.is_outbound, config.headers) = (true, HeaderFormat::None);
+        config.is_outbound = true;
         config.max_wait.get_or_insert(OUTBOUND_MAX_WAIT);
-        (self.limiter().0.shared.extra_keys.blocks).store(true, Relaxed);
+        self.limiter().expect_pauses();
         Stack::new(self, OutboundLayer::new())
     }
 
-    /// Gives the cost back, before the response is sent, if `predicate` is true of it.
+    /// Gives the cost back, before the response is sent, if `predicate` is true of it. Each call
+    /// adds a predicate.
     ///
-    /// gRPC errors have the status 200. One that precedes all messages has a `grpc-status` header.
+    /// A gRPC call is judged when it ends. One that failed has its code's HTTP status, such as 401
+    /// for `UNAUTHENTICATED`, and a `grpc-status` header.
     #[must_use]
     pub fn refund_if(
         mut self,
         predicate: impl Fn(&response::Parts) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.config().refund_if = Some(Arc::new(predicate));
+        self.config().refund_if.push(Arc::new(predicate));
         self
     }
 
     /// Chooses the response headers that describe the quotas.
     #[must_use]
     pub fn headers(mut self, format: HeaderFormat) -> Self {
-        self.config().headers = format;
+        self.config().headers = Some(format);
         self
     }
 
@@ -206,8 +216,8 @@ impl RateLimitLayer {
         self
     }
 
-    /// [`RateLimiter::fallback`] for the limiter added last. During an outage it comes before
-    /// [`on_failure`](Self::on_failure).
+    /// [`RateLimiter::fallback`] for the limiter added last, in place of its usual quotas, such as
+    /// one instance's part of them. During an outage it comes before [`on_failure`](Self::on_failure).
     #[must_use]
     pub fn fallback(self, quota: Quota) -> Self {
         self.map_last_limiter(|limiter| limiter.fallback(quota))
@@ -230,9 +240,7 @@ impl RateLimitLayer {
     /// This layer, or the error that its quotas or options would give every request. An option
     /// that can never take effect is an error too.
     pub fn validate(self) -> Result<Self> {
-        let plans = self.0.policies().map(|policy| policy.limiter.plan_for(&[]));
-        fit_one_decision(plans.collect::<Result<Vec<_>>>()?.iter())?;
-        self.0.check_effect().map(|()| self)
+        self.check().map(|()| self)
     }
 
     /// The first limiter: to replace its quotas, or to peek at or reset a key.
@@ -244,7 +252,8 @@ impl RateLimitLayer {
     /// Each call replaces the table, for all clones of this layer. After an error the old one stays.
     ///
     /// A route is an axum route such as `/orders/{id}`, a gRPC method such as `/shop.Orders/Pay`,
-    /// or a path. Routes that are not listed share the usual budget. One that could never apply,
+    /// or a path. Inside `nest` it may leave out the prefix, as the request's URI does there.
+    /// Routes that are not listed share the usual budget. One that could never apply,
     /// such as `/orders/:id` or `/orders/*`, is a [`Config`](crate::ErrorKind::Config) error.
     pub fn set_route_quotas<R: Into<String>, Q: IntoIterator<Item = Quota>>(
         &self,
@@ -273,8 +282,20 @@ impl RateLimitLayer {
         Ok(())
     }
 
+    pub(super) fn check(&self) -> Result<()> {
+        self.0.check()
+    }
+
     fn config(&mut self) -> &mut Config {
-        Arc::make_mut(&mut self.0)
+        let config = Arc::make_mut(&mut self.0);
+        config.options.reopen();
+        config
+    }
+
+    fn settling(mut self) -> Self {
+        let config = self.config();
+        config.settled.get_or_insert(config.others.len());
+        self
     }
 
     fn options_mut(&mut self) -> &mut Options {

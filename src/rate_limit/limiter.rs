@@ -1,13 +1,13 @@
 //! The limiter that works without HTTP.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::fallback::Fallback;
 use super::leases::Leases;
@@ -17,14 +17,19 @@ use super::refusals::Refusals;
 use super::request::{Answer, Request};
 use super::spare_turns::SpareTurns;
 use super::store::Store;
-use crate::client::{Batcher, Keyspace, Redis};
+use super::twins::Twins;
+use crate::client::{Batcher, KeyName, Keyspace, Redis};
 use crate::error::{Error, Result};
+use crate::middleware::LayerKeys;
 use crate::telemetry::LogThrottle;
 
 const DEFAULT_REFUSAL_TTL: Duration = Duration::from_secs(1);
 const MAX_CHOSEN_PLANS: usize = 4096;
 
 /// Counts what each key uses, exactly, across all instances that give it the same name.
+///
+/// A key means what it does to the layers of this name on the same handle, so give it as the request
+/// has it, whether or not a layer stores its digest.
 ///
 /// Clones are cheap, and share their quotas. An option that was set wrongly fails every operation
 /// with a [`Config`](crate::ErrorKind::Config) error; [`validate`](Self::validate) finds it at once.
@@ -47,7 +52,8 @@ pub(super) struct Config {
     pub(super) shared: Arc<Shared>,
     pub(super) refusal_ttl: Duration,
     pub(super) max_lease: Option<u64>,
-    pub(super) fallback: Option<Arc<Fallback>>,
+    /// Each budget's own quotas, unless another was chosen.
+    pub(super) fallback: Arc<Fallback>,
     mistake: Option<Error>,
 }
 
@@ -59,6 +65,10 @@ pub(super) struct Shared {
     plan: ArcSwap<Result<Arc<Plan>>>,
     /// The plans of quotas that requests chose for themselves.
     chosen_plans: RwLock<HashMap<Vec<Quota>, Arc<Plan>>>,
+    /// Every plan that is in use, also those of routes.
+    plans: Mutex<Vec<Weak<Plan>>>,
+    pub(super) layer_keys: Arc<LayerKeys>,
+    pub(super) twins: Twins,
     pub(super) refusals: Refusals,
     pub(super) leases: Leases,
     pub(super) spare_turns: SpareTurns,
@@ -74,11 +84,16 @@ impl RateLimiter {
 
     pub(super) fn with_store(store: Store, name: &str, quotas: &[Quota]) -> Self {
         let extra_keys = Arc::default();
+        let keyspace = Keyspace::new(&store.redis, "rate1", name);
+        let plan = Plan::new(name, "", quotas, &extra_keys);
         let shared = Shared {
             name: name.into(),
-            keyspace: Keyspace::new(&store.redis, "rate1", name),
+            layer_keys: LayerKeys::of(&store.redis, &keyspace),
+            keyspace,
             batcher: Batcher::new(store),
-            plan: ArcSwap::from_pointee(Plan::new(name, "", quotas, &extra_keys)),
+            plans: Mutex::new(plan.iter().map(Arc::downgrade).collect()),
+            plan: ArcSwap::from_pointee(plan),
+            twins: Twins::default(),
             chosen_plans: RwLock::default(),
             refusals: Refusals::default(),
             leases: Leases::default(),
@@ -90,7 +105,7 @@ impl RateLimiter {
             shared: Arc::new(shared),
             refusal_ttl: DEFAULT_REFUSAL_TTL,
             max_lease: None,
-            fallback: None,
+            fallback: Arc::default(),
             mistake: None,
         }))
     }
@@ -122,12 +137,12 @@ impl RateLimiter {
 
     /// While Redis is down, limits each key to `quota` in this process instead of failing.
     ///
-    /// It is counted as a token bucket without a block period, whatever the quota says.
+    /// Any algorithm but the token bucket is counted as a fixed window.
     #[must_use]
     pub fn fallback(mut self, quota: Quota) -> Self {
         let config = Arc::make_mut(&mut self.0);
         match Fallback::new(&config.shared.name, quota) {
-            Ok(fallback) => config.fallback = Some(Arc::new(fallback)),
+            Ok(fallback) => config.fallback = Arc::new(fallback),
             Err(mistake) => config.mistake = Some(mistake),
         }
         self
@@ -160,12 +175,52 @@ impl RateLimiter {
     }
 
     pub(super) fn budget(&self, plan: Arc<Plan>, key: &[u8]) -> Budget {
-        let key = self.0.shared.keyspace.key(key);
+        let key = self.key_name(key);
         Budget { plan, key }
     }
 
+    pub(super) fn key_name(&self, key: &[u8]) -> KeyName {
+        self.0.shared.keyspace.key(key)
+    }
+
+    pub(super) fn has_fallback(&self) -> bool {
+        self.0.fallback.is_chosen()
+    }
+
     pub(super) fn new_plan(&self, route: &str, quotas: &[Quota]) -> Result<Arc<Plan>> {
-        Plan::new(self.name(), route, quotas, &self.0.shared.extra_keys)
+        let plan = Plan::new(self.name(), route, quotas, &self.0.shared.extra_keys)?;
+        let mut plans = self.0.shared.plans.lock();
+        if plans.len() == plans.capacity() {
+            plans.retain(|other| other.strong_count() > 0);
+        }
+        plans.push(Arc::downgrade(&plan));
+        Ok(plan)
+    }
+
+    pub(super) fn expect_pauses(&self) {
+        let blocks = &self.0.shared.extra_keys.blocks;
+        // Reading first leaves the cache line shared.
+        if !blocks.load(Relaxed) {
+            blocks.store(true, Relaxed);
+        }
+    }
+
+    /// Forgets what has been counted under `name`, by every plan that is in use.
+    pub(super) async fn reset_name(&self, name: &[u8]) -> Result<()> {
+        let (shared, key) = (&self.0.shared, self.key_name(name));
+        let plans = Vec::from_iter(shared.plans.lock().iter().filter_map(Weak::upgrade));
+        let budgets = Vec::from_iter(plans.into_iter().map(|plan| self.budget(plan, name)));
+        let keys = HashSet::<KeyName>::from_iter(budgets.iter().flat_map(Budget::keys));
+        let unlink = self.redis().command_at("UNLINK", &key);
+        let unlinked = unlink.arg(Vec::from_iter(keys)).run::<()>().await;
+        for budget in &budgets {
+            self.0.fallback.forget(budget);
+            shared.refusals.forget(budget);
+            shared.leases.forget(budget);
+            shared.spare_turns.forget(budget);
+            shared.twins.forget(budget);
+        }
+        unlinked
     }
 
     pub(super) fn expect_plan_changes(&self) {

@@ -15,6 +15,7 @@ mod limiter;
 mod local_map;
 #[cfg(all(test, feature = "testing"))]
 mod model_tests;
+mod names;
 mod notation;
 mod plain_buckets;
 mod plan;
@@ -29,6 +30,7 @@ mod service;
 mod share;
 mod spare_turns;
 mod store;
+mod twins;
 mod upstream;
 mod usage;
 mod waiting;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::smallvec;
 
-use super::plan::{Layout, Rule};
+use super::plan::Rule;
 use super::quota::Algorithm;
 use super::request::{Answer, Fold, Operation, Seat, number, push_numbers};
 use super::usage::Usage;
@@ -37,7 +37,10 @@ pub(super) async fn decide(
         push_numbers(&mut packed, [fold.copies]);
     }
     let budgets = folds.iter().map(|fold| &fold.request.items[0].budget);
-    let keys = Vec::from_iter(budgets.map(|budget| rule.counter_key(&budget.key)));
+    let mut keys = Vec::from_iter(budgets.clone().map(|it| rule.counter_key(&it.key)));
+    if rule.layout().has_block {
+        keys.extend(budgets.map(|budget| rule.block_key(&budget.key)));
+    }
     let call = redis.script(script, &keys).arg(&*packed);
     let Some(reply) = call.run_batch::<Option<Vec<u8>>>().await? else {
         return Ok(None);
@@ -85,7 +88,8 @@ fn common_rule<'a>(folds: &[Fold<'a>]) -> Option<(&'a Arc<Rule>, u64)> {
         return None;
     };
     let is_plain = rule.quota.algorithm == Algorithm::TokenBucket
-        && rule.layout() == Layout::default()
+        && rule.quota.block_for.is_none()
+        && !rule.layout().has_rate
         && (1..=rule.quota.capacity()).contains(&first.units)
         && folds.iter().all(|Fold { request, .. }| {
             request.operation == Operation::Check

@@ -29,7 +29,8 @@ const IN_LABEL: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
 pub(super) struct ExtraKeys {
     /// Requests choose their quotas, so long buckets record the rate at which units were taken.
     pub(super) rates: AtomicBool,
-    /// An upstream can ask for a pause, so every quota has a block.
+    /// Every quota has a block, in which an upstream's pause may stand. Only a layer that serves
+    /// requests does without.
     pub(super) blocks: AtomicBool,
 }
 
@@ -86,6 +87,12 @@ impl Rule {
         })
     }
 
+    /// The window, or what is left of a calendar's period at the Unix millisecond `now`.
+    pub(super) fn rest_of_period(&self, now: u64) -> Duration {
+        let period = (self.calendar.as_ref()).and_then(|it| it.period(Some(now)).ok());
+        period.map_or(self.quota.window, |it| Duration::from_millis(it.end - now))
+    }
+
     pub(super) fn layout(&self) -> Layout {
         Layout {
             has_block: self.quota.block_for.is_some() || self.extra_keys.blocks.load(Relaxed),
@@ -95,6 +102,10 @@ impl Rule {
 
     pub(super) fn counter_key(&self, base: &KeyName) -> KeyName {
         base.child(&self.counter_segment)
+    }
+
+    pub(super) fn block_key(&self, base: &KeyName) -> KeyName {
+        base.child(&self.block_segment)
     }
 
     pub(super) fn keys(&self, base: &KeyName, layout: Layout) -> impl Iterator<Item = KeyName> {
@@ -179,6 +190,13 @@ impl Plan {
 
     pub(super) fn quotas(&self) -> impl Iterator<Item = Quota> {
         self.rules.iter().map(|rule| rule.quota)
+    }
+
+    /// Whether both count the same quotas in the same counters.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let [own, others] =
+            [self, other].map(|plan| plan.rules.iter().map(|it| (it.quota, &it.counter_segment)));
+        own.eq(others)
     }
 
     /// Whether it has a limit of 0.

@@ -8,18 +8,18 @@ use http::request::Parts;
 use super::limiter::RateLimiter;
 use super::plan::Plan;
 use super::quota::Quota;
-use super::share::Share;
-use crate::error::{BoxError, Error, ErrorKind, Result};
-use crate::middleware::{Key, Rejection};
+use super::share::{Share, Shares};
+use crate::error::Result;
+use crate::middleware::{Hiding, Key, Rejection};
 
 pub(super) type FromRequest<T> = Arc<dyn Fn(&Parts) -> T + Send + Sync>;
-pub(super) type Lookup = BoxFuture<'static, Result<Vec<Quota>>>;
-type StartLookup = Arc<dyn Fn(&Parts, &[u8]) -> Lookup + Send + Sync>;
+type FoundQuotas = BoxFuture<'static, Result<Vec<Quota>>>;
+type StartLookup = Arc<dyn Fn(&Parts, &[u8]) -> FoundQuotas + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Policy {
     pub(super) limiter: RateLimiter,
-    pub(super) key: Key,
+    pub(super) key: Arc<Key>,
     pub(super) quotas: Quotas,
     pub(super) cost: Cost,
 }
@@ -41,52 +41,69 @@ pub(super) enum Cost {
 impl Policy {
     pub(super) fn new(limiter: RateLimiter, key: Key) -> Self {
         Self {
+            key: limiter.0.shared.layer_keys.add(key),
             limiter,
-            key,
             quotas: Quotas::OfLimiter,
             cost: Cost::OfLayer,
         }
     }
 
-    /// The route's plan comes first, then the one that the request chooses, then the limiter's.
-    /// What a lookup finds has yet to replace the share's plan.
-    pub(super) fn share(
+    /// Adds the request's share. A route's plan stands in for the limiter's usual one, but not for
+    /// quotas that the request chooses. What a lookup finds is yet to be [chosen](choose).
+    pub(super) fn add_share(
         &self,
+        shares: &mut Shares,
         route: Option<Arc<Plan>>,
         request: &mut Parts,
-    ) -> Result<(Share, Option<Lookup>), Rejection> {
+    ) -> Result<Option<Lookup>, Rejection> {
+        let key = self.key.extract_stored(request, Hiding::Possible)?;
         let has_route = route.is_some();
-        let plan = match (route, &self.quotas) {
-            (Some(plan), _) => plan,
-            (None, Quotas::Chosen(choose)) => self.limiter.plan_for(&choose(request))?,
-            (None, _) => self.limiter.plan_for(&[])?,
-        };
-        let (mut share, lookup) = match &self.quotas {
-            Quotas::LookedUp(look_up) if !has_route => {
-                let key = self.key.extract(request)?.to_vec();
-                (
-                    Share::new(&self.limiter, plan, &key),
-                    Some(look_up(request, &key)),
-                )
-            }
-            _ => (
-                Share::new(&self.limiter, plan, &self.key.extract(request)?),
-                None,
-            ),
-        };
+        let plan = route.map_or_else(|| self.limiter.plan_for(&[]), Ok)?;
+        let mut share = Share::stored(&self.limiter, plan, &key);
         match &self.cost {
             Cost::OfLayer => {}
             Cost::Own(cost) => share.set_own_cost(cost(request)),
             Cost::Estimate(estimate) => share.set_estimate(estimate(request)),
         }
-        Ok((share, lookup))
+        let position = shares.len();
+        shares.push(share);
+        match &self.quotas {
+            Quotas::OfLimiter => {}
+            Quotas::Chosen(quotas) => choose(shares, position, has_route, &quotas(request))?,
+            Quotas::LookedUp(look_up) => {
+                let known = self.key.extract_known(request)?;
+                return Ok(Some(Lookup {
+                    position,
+                    has_route,
+                    quotas: look_up(request, &known),
+                }));
+            }
+        }
+        Ok(None)
     }
 }
 
-/// An error of this crate keeps its kind, so that an outage of Redis is a 503.
-pub(super) fn lookup_failed(cause: impl Into<BoxError>) -> Error {
-    match cause.into().downcast::<Error>() {
-        Ok(error) => *error,
-        Err(cause) => Error::caused_by(ErrorKind::Application, "a quota's lookup failed", cause),
+/// The quotas of the share at `position`, on their way.
+pub(super) struct Lookup {
+    position: usize,
+    has_route: bool,
+    quotas: FoundQuotas,
+}
+
+impl Lookup {
+    pub(super) async fn apply(self, shares: &mut Shares) -> Result<()> {
+        choose(shares, self.position, self.has_route, &self.quotas.await?)
     }
+}
+
+fn choose(shares: &mut Shares, position: usize, has_route: bool, quotas: &[Quota]) -> Result<()> {
+    if quotas.is_empty() {
+        return Ok(());
+    }
+    if has_route {
+        shares.push(shares[position].clone());
+    }
+    let share = &mut shares[position];
+    share.budget.plan = share.limiter.plan_for(quotas)?;
+    Ok(())
 }

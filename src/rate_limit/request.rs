@@ -38,6 +38,14 @@ impl Operation {
     pub(super) fn takes(self) -> bool {
         matches!(self, Self::Check | Self::Book(_))
     }
+
+    /// Whether it changes what was paid before, which no pause stands in the way of.
+    pub(super) fn corrects(self) -> bool {
+        matches!(
+            self,
+            Self::Unbook(_) | Self::Refund { .. } | Self::Settle { .. }
+        )
+    }
 }
 
 /// So many units of one budget.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use http::request::Parts;
 
 use super::plan::Plan;
+use crate::error::Error;
 use crate::middleware::{original_uri, push_path};
 use crate::{host, middleware};
 
@@ -64,15 +65,31 @@ impl Routes {
         Ok(())
     }
 
-    pub(super) fn find(&self, request: &Parts) -> Option<&Arc<Plan>> {
+    /// Inside `nest`, a route may be written with or without the prefix.
+    pub(super) fn find(&self, request: &Parts) -> Result<Option<&Arc<Plan>>, Error> {
         if self.is_empty() {
-            return None;
+            return Ok(None);
         }
+        host::check_path(request)?;
         let (route, path) = (middleware::route(request), original_uri(request).path());
+        let is_in_router = host::original_uri(request).is_some();
+        Ok(self.find_as(route, path, is_in_router).or_else(|| {
+            let inner_path = request.uri.path();
+            let prefix = path.strip_suffix(inner_path);
+            let prefix = prefix.or((inner_path == "/").then_some(path))?;
+            let depth = prefix.matches('/').count();
+            let inner_route = route.map(|route| {
+                let start = route.match_indices('/').nth(depth);
+                start.map_or("/", |(start, _)| &route[start..])
+            });
+            (depth > 0).then(|| self.find_as(inner_route, inner_path, is_in_router))?
+        }))
+    }
+
+    fn find_as(&self, route: Option<&str>, path: &str, is_in_router: bool) -> Option<&Arc<Plan>> {
         let written = route.and_then(|route| self.get(route));
         written.or_else(|| self.get(path)).or_else(|| {
             let path = normal(path);
-            let is_in_router = host::original_uri(request).is_some();
             let routed = route.filter(|route| is_in_router && !route.is_empty());
             self.paths
                 .get(&path)

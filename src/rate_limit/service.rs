@@ -7,16 +7,16 @@ use http::request::Parts;
 use http::{Request, Response};
 use tower_service::Service;
 
-use super::charge::{Charge, DECISIONS};
+use super::charge::{Charge, DECISIONS, WhileDown};
 use super::config::Config;
-use super::decision::Decision;
+use super::decision::{Basis, Charged, Decision};
 use super::layer::RateLimitLayer;
 use super::policy::Lookup;
 use super::request::Operation;
-use super::share::Shares;
+use super::share::{CostKind, Share, Shares};
 use crate::error::Result;
 use crate::middleware::{
-    Protocol, Rejection, ResponseBody, ResponseFuture, await_keys, layer_service, pending_keys,
+    Rejection, ResponseBody, ResponseFuture, Unhandled, await_keys, layer_service, pending_keys,
     take_ready,
 };
 use crate::telemetry;
@@ -24,7 +24,8 @@ use crate::telemetry;
 layer_service!(
     /// The service of a [`RateLimitLayer`].
     RateLimitService,
-    RateLimitLayer
+    RateLimitLayer,
+    check
 );
 
 impl<S, B, R> Service<Request<B>> for RateLimitService<S>
@@ -45,7 +46,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let config = &self.layer.0;
         let (mut parts, body) = request.into_parts();
-        let keys = config.policies().map(|policy| &policy.key);
+        let keys = config.policies().map(|policy| &*policy.key);
         if let Some(keys) = pending_keys(keys, &config.options, &mut parts) {
             return await_keys(self, keys, parts, body);
         }
@@ -56,13 +57,13 @@ where
             }
         };
         if draft.lookups.is_empty() {
-            let charge = Charge::new(draft.shares, draft.cost);
+            let charge = Charge::new(draft.shares, draft.cost, config.while_down());
             return serve(config, charge, &mut self.inner, parts, body);
         }
         let (config, mut inner) = (Arc::clone(config), take_ready(&mut self.inner));
         #[allow(clippy::async_yields_async, reason = "it runs outside the box")]
         ResponseFuture::later(async move {
-            let charge = draft.look_up().await;
+            let charge = draft.look_up(config.while_down()).await;
             serve(&config, charge, &mut inner, parts, body)
         })
     }
@@ -85,6 +86,10 @@ where
         Ok(charge) => charge,
         Err(error) => return config.pass_uncounted(Some(error.into()), inner, request, body),
     };
+    let outer = request.extensions.get::<Decision>();
+    if outer.is_some_and(|outer| outer.covers(&charge.shares)) {
+        return ResponseFuture::inner(inner.call(Request::from_parts(request, body)));
+    }
     let max_wait = config.max_wait.filter(|_| !config.is_shadow);
     let needs_response = config.needs_response();
     let local = match max_wait
@@ -93,7 +98,7 @@ where
         .flatten()
     {
         Some(decision) if !needs_response || !(decision.is_allowed() || config.is_shadow) => {
-            return config.pass_on(Ok(decision), inner, request, body);
+            return config.pass_on(Ok(decision), &charge.shares, inner, request, body);
         }
         local => local,
     };
@@ -103,7 +108,7 @@ where
         #[allow(clippy::async_yields_async, reason = "it runs outside the box")]
         return ResponseFuture::later(async move {
             let decision = charge.decide(Operation::Check).await;
-            config.pass_on(decision, &mut inner, request, body)
+            config.pass_on(decision, &charge.shares, &mut inner, request, body)
         });
     }
     ResponseFuture::boxed(async move {
@@ -116,10 +121,11 @@ where
             Ok(decision) => decision,
             Err(rejection) => return Ok(config.reject(&request, rejection)),
         };
-        let is_grpc = config.is_outbound && Protocol::of(&request.headers).is_grpc();
-        publish(decision.clone(), &mut request);
+        let unhandled = (config.settles()).then(|| Unhandled::watch(&mut request.extensions));
+        config.publish(decision.clone(), &charge.shares, &mut request);
         let response = inner.call(Request::from_parts(request, body)).await?;
-        Ok(config.finish(charge, decision, response, is_grpc).await)
+        let has_begun = unhandled.is_none_or(|it| !it.is_in(response.extensions()));
+        Ok(config.finish(charge, decision, response, has_begun).await)
     })
 }
 
@@ -127,42 +133,40 @@ where
 struct Draft {
     shares: Shares,
     cost: u64,
-    /// With the position of each one's share.
-    lookups: Vec<(usize, Lookup)>,
+    lookups: Vec<Lookup>,
 }
 
 impl Draft {
-    async fn look_up(mut self) -> Result<Charge> {
-        for (position, lookup) in self.lookups {
-            let quotas = lookup.await?;
-            let share = &mut self.shares[position];
-            share.budget.plan = share.limiter.plan_for(&quotas)?;
+    async fn look_up(mut self, while_down: WhileDown) -> Result<Charge> {
+        for lookup in self.lookups {
+            lookup.apply(&mut self.shares).await?;
         }
-        Charge::new(self.shares, self.cost)
+        Charge::new(self.shares, self.cost, while_down)
     }
 }
 
 impl Config {
     /// `None` if the request is skipped.
     fn draft(&self, request: &mut Parts) -> Result<Option<Draft>, Rejection> {
-        self.has_warned.get_or_init(|| {
-            if let Err(error) = self.check_effect() {
-                tracing::warn!(layer = %self.options.name, %error, "an option has no effect");
-            }
-        });
         if self.options.skips(request) {
             return Ok(None);
         }
+        self.check()?;
         let (mut shares, mut lookups) = (Shares::with_capacity(1 + self.others.len()), Vec::new());
-        let mut route = self.routes.load().find(request).cloned();
-        for policy in self.policies() {
-            let (share, lookup) = policy.share(route.take(), request)?;
-            if let Some(lookup) = lookup {
-                lookups.push((shares.len(), lookup));
-            }
-            shares.push(share);
-        }
+        let mut route = self.routes.load().find(request)?.cloned();
         let cost = self.cost_from.as_ref().map_or(1, |cost| cost(request));
+        let settled = self.settled.filter(|_| !self.has_estimates());
+        for (index, policy) in self.policies().enumerate() {
+            let first = shares.len();
+            lookups.extend(policy.add_share(&mut shares, route.take(), request)?);
+            for share in shares[first..]
+                .iter_mut()
+                .filter(|_| settled == Some(index))
+            {
+                let is_own = share.cost_kind == CostKind::Own;
+                share.set_estimate(if is_own { share.cost } else { cost });
+            }
+        }
         Ok(Some(Draft {
             shares,
             cost,
@@ -188,13 +192,14 @@ impl Config {
             }
             _ => {}
         }
-        self.pass_on(Ok(Decision::unchecked()), inner, request, body)
+        self.pass_on(Ok(Decision::unchecked()), &[], inner, request, body)
     }
 
     /// Refuses the request, or calls `inner` and appends the headers to whatever it answers.
     fn pass_on<S: Service<Request<B>>, B, R>(
         &self,
         decision: Result<Decision>,
+        shares: &[Share],
         inner: &mut S,
         mut request: Parts,
         body: B,
@@ -202,7 +207,7 @@ impl Config {
         match self.admit(decision) {
             Ok(decision) => {
                 let headers = self.render(&decision);
-                publish(decision, &mut request);
+                self.publish(decision, shares, &mut request);
                 ResponseFuture::inner_with(inner.call(Request::from_parts(request, body)), headers)
             }
             Err(rejection) => ResponseFuture::ready(self.reject(&request, rejection)),
@@ -235,12 +240,15 @@ impl Config {
     fn reject<R>(&self, request: &Parts, rejection: Rejection) -> Response<ResponseBody<R>> {
         self.options.reject(request, rejection)
     }
-}
 
-/// Makes the decision known to handlers, together with that of any outer layer.
-fn publish(decision: Decision, request: &mut Parts) {
-    match request.extensions.get_mut::<Decision>() {
-        Some(outer) => outer.join(decision),
-        None => drop(request.extensions.insert(decision)),
+    /// Makes the decision known to handlers, together with that of any outer layer.
+    fn publish(&self, mut decision: Decision, shares: &[Share], request: &mut Parts) {
+        if !self.is_shadow && decision.basis != Basis::Unchecked {
+            decision.charged = Charged::of(shares);
+        }
+        match request.extensions.get_mut::<Decision>() {
+            Some(outer) => outer.join(decision),
+            None => drop(request.extensions.insert(decision)),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use tokio::task::JoinHandle;
 
 use super::calendar::local_time;
@@ -12,9 +12,11 @@ use super::leases::Spending;
 use super::limiter::RateLimiter;
 use super::plan::{Budget, Plan};
 use super::request::{Item, Operation, RedisTime, Request};
+use super::twins::Twin;
 use super::usage::{Usage, Usages};
 use crate::client::KeyName;
 use crate::error::Result;
+use crate::middleware::StoredKey;
 
 /// Where a share's cost was taken from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +44,10 @@ pub(super) struct Share {
     pub(super) payment: Payment,
     /// Empty until the share is decided.
     pub(super) usages: Usages,
+    /// Until the charge has been put together.
+    pub(super) twin: Option<Box<Twin>>,
+    /// Whether it counts the same key as an earlier share, under another name.
+    pub(super) is_repeat: bool,
     /// Whether this process remembers a refusal of the budget.
     was_refused: bool,
 }
@@ -57,8 +63,27 @@ impl Share {
             cost_kind: CostKind::Common,
             payment: Payment::None,
             usages: Usages::new(),
+            twin: None,
+            is_repeat: false,
             was_refused: false,
         }
+    }
+
+    pub(super) fn stored(limiter: &RateLimiter, plan: Arc<Plan>, key: &StoredKey) -> Self {
+        let mut share = Self::new(limiter, plan, &key.name);
+        share.twin = key.other_name.as_ref().map(|clear| {
+            let (key, is_in_clear) = (limiter.key_name(clear), true);
+            Box::new(Twin { key, is_in_clear })
+        });
+        share
+    }
+
+    /// The same cost, yet to be taken under another name of the key.
+    pub(super) fn renamed(&self, key: KeyName) -> Self {
+        let mut share = self.clone();
+        (share.budget.key, share.twin, share.is_repeat) = (key, None, true);
+        (share.usages, share.payment) = (Usages::new(), Payment::None);
+        share
     }
 
     pub(super) fn set_own_cost(&mut self, units: u64) {
@@ -160,11 +185,7 @@ impl Share {
         }
         let (rules, now) = (self.budget.plan.rules.iter(), local_time());
         for rule in rules.filter(|rule| self.cost.max(1) > rule.quota.capacity()) {
-            let period = rule
-                .calendar
-                .as_ref()
-                .and_then(|it| it.period(Some(now)).ok());
-            let wait = period.map_or(rule.quota.window, |it| Duration::from_millis(it.end - now));
+            let wait = rule.rest_of_period(now);
             self.usages.push(Usage {
                 reset_after: wait,
                 retry_after: wait,
@@ -202,20 +223,18 @@ impl Share {
     }
 
     pub(super) fn decide_by_fallback(&mut self, takes: bool) {
-        if let Some(fallback) = &self.limiter.0.fallback {
-            self.usages = smallvec![fallback.check(&self.budget, self.cost, takes)];
-            if takes && !self.refuses() {
-                self.payment = Payment::Fallback;
-            }
+        self.usages = (self.limiter.0.fallback).check(&self.budget, self.cost, takes);
+        if takes && !self.refuses() {
+            self.payment = Payment::Fallback;
         }
     }
 
     /// Undoes a payment that was made in this process.
     pub(super) fn put_back(&mut self) {
         let (config, cost) = (&self.limiter.0, self.cost);
-        match (self.payment, &config.fallback) {
-            (Payment::Lease(at), _) => config.shared.leases.put_back(&self.budget, cost, at),
-            (Payment::Fallback, Some(fallback)) => fallback.refund(&self.budget, cost),
+        match self.payment {
+            Payment::Lease(at) => config.shared.leases.put_back(&self.budget, cost, at),
+            Payment::Fallback => config.fallback.refund(&self.budget, cost),
             _ => return,
         }
         self.payment = Payment::None;
@@ -228,7 +247,7 @@ impl Share {
     pub(super) async fn refund(&self) -> Result<Usages> {
         let taken_at = match self.payment {
             Payment::Lease(at) | Payment::Redis(at) => Some(at),
-            Payment::Fallback => return Ok(self.settle_in_fallback(0).unwrap_or_default()),
+            Payment::Fallback => return Ok(self.settle_in_fallback(0)),
             Payment::None => None,
         };
         let mut left = self.cost;
@@ -245,8 +264,10 @@ impl Share {
         match answer {
             Ok(answer) => Ok(answer.usages),
             // Whoever refunds during an outage was most likely charged during it.
-            Err(error) if error.is_outage() && taken_at.is_none() => {
-                self.settle_in_fallback(0).ok_or(error)
+            Err(error)
+                if error.is_outage() && taken_at.is_none() && self.limiter.has_fallback() =>
+            {
+                Ok(self.settle_in_fallback(0))
             }
             Err(error) => Err(error),
         }
@@ -255,7 +276,7 @@ impl Share {
     /// Replaces what was paid by `real_cost`. With the same `receipt` it is safe to repeat.
     pub(super) async fn settle(&self, real_cost: u64, receipt: &KeyName) -> Result<Usages> {
         let (Payment::Lease(taken_at) | Payment::Redis(taken_at)) = self.payment else {
-            return Ok(self.settle_in_fallback(real_cost).unwrap_or_default());
+            return Ok(self.settle_in_fallback(real_cost));
         };
         let operation = Operation::Settle {
             taken_at,
@@ -272,13 +293,13 @@ impl Share {
         }
     }
 
-    fn settle_in_fallback(&self, real_cost: u64) -> Option<Usages> {
-        let fallback = self.limiter.0.fallback.as_ref()?;
+    fn settle_in_fallback(&self, real_cost: u64) -> Usages {
+        let fallback = &self.limiter.0.fallback;
         match self.cost.checked_sub(real_cost) {
             Some(unused) => fallback.refund(&self.budget, unused),
             None => fallback.overrun(&self.budget, real_cost - self.cost),
         }
-        Some(smallvec![fallback.check(&self.budget, 0, false)])
+        fallback.check(&self.budget, 0, false)
     }
 
     /// Blocks the budget on all instances, because its upstream has asked for that.
@@ -288,6 +309,7 @@ impl Share {
             self.request(Operation::Block(period), 0),
         );
         limiter.0.shared.leases.forget(&self.budget);
+        limiter.0.fallback.block(&self.budget, period);
         self.limiter.redis().spawn(async move {
             if let Err(error) = limiter.submit(request).await
                 && limiter.0.shared.log.is_due()
@@ -297,7 +319,7 @@ impl Share {
         })
     }
 
-    /// Whether a [`pause`](Self::pause) is under way. Only an outbound limiter asks Redis.
+    /// Whether a [`pause`](Self::pause) is under way. A layer that serves requests never asks.
     pub(super) async fn is_paused(&self) -> bool {
         if !self.limiter.0.shared.extra_keys.blocks.load(Relaxed) {
             return false;
@@ -305,20 +327,6 @@ impl Share {
         // Nothing but a block refuses a cost of 0.
         let answer = self.limiter.submit(self.request(Operation::Peek, 0)).await;
         answer.is_ok_and(|answer| answer.usages.iter().any(Usage::refuses))
-    }
-
-    pub(super) async fn reset(&self) -> Result<()> {
-        let config = &self.limiter.0;
-        if let Some(fallback) = &config.fallback {
-            fallback.forget(&self.budget);
-        }
-        let keys = Vec::from_iter(self.budget.keys());
-        let unlink = self.limiter.redis().command_at("UNLINK", &self.budget.key);
-        let unlinked = unlink.arg(keys).run::<()>().await;
-        config.shared.refusals.forget(&self.budget);
-        config.shared.leases.forget(&self.budget);
-        config.shared.spare_turns.forget(&self.budget);
-        unlinked
     }
 
     fn request(&self, operation: Operation, units: u64) -> Request {

@@ -111,7 +111,6 @@ impl Encoded {
             requests: Vec::with_capacity(folds.len() * Self::USUAL_REQUEST_BYTES),
             current: None,
         };
-        // A rule's layout is read once, since another thread may change it.
         let mut distinct: Vec<(&Arc<Rule>, Layout)> = Vec::new();
         for &Fold { request, copies } in folds {
             let (letter, parameter) = match request.operation {
@@ -132,14 +131,18 @@ impl Encoded {
             push_numbers(requests, [parameter]);
             requests.extend((request.rules().count() as u16).to_le_bytes());
             for (rule, item) in request.rules() {
-                let known = (distinct.iter()).position(|(other, _)| Arc::ptr_eq(other, rule));
+                let mut layout = rule.layout();
+                // While a Cluster moves a slot, a call that names a missing key fails.
+                layout.has_block &= rule.quota.block_for.is_some() || !request.operation.corrects();
+                let known =
+                    (distinct.iter()).position(|it| Arc::ptr_eq(it.0, rule) && it.1 == layout);
                 let index = known.unwrap_or_else(|| {
-                    distinct.push((rule, rule.layout()));
+                    distinct.push((rule, layout));
                     distinct.len() - 1
                 });
                 requests.extend((index as u16).to_le_bytes());
                 push_numbers(requests, [item.units]);
-                let keys = rule.keys(&item.budget.key, distinct[index].1);
+                let keys = rule.keys(&item.budget.key, layout);
                 encoded.keys.extend(keys);
             }
             encoded.keys.extend(request.receipt.as_deref().cloned());

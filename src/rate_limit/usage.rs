@@ -101,6 +101,17 @@ pub(super) fn tightest(usages: &[Usage]) -> Option<&Usage> {
     usages.iter().min_by_key(slack)
 }
 
+/// Adds `more`. Of two that tell of one quota, the one that leaves less stays.
+pub(super) fn keep_tighter(usages: &mut Usages, more: Usages) {
+    for new in more {
+        match (usages.iter_mut()).rfind(|it| Arc::ptr_eq(&it.rule, &new.rule)) {
+            Some(old) if (old.retry_after, old.used) >= (new.retry_after, new.used) => {}
+            Some(old) => *old = new,
+            None => usages.push(new),
+        }
+    }
+}
+
 impl fmt::Debug for Usage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Usage")

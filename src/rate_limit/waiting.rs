@@ -40,6 +40,7 @@ impl Charge {
     async fn wait_for_turns(&mut self, max_wait: Duration) -> Result<Decision> {
         let start = Instant::now();
         let patience = Patience { start, max_wait };
+        self.settle_doubts().await;
         loop {
             let basis = self.take_turns(patience).await?;
             let Some(wait) = self.wait_within(patience) else {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-pub(crate) use span::{Labelled, OperationSpan, Traced};
+pub(crate) use span::{Labelled, OperationSpan};
 
 /// Counts one event. Labels stay bounded: `name` is the application's, never a client's.
 pub(crate) fn count(metric: &'static str, name: &Arc<str>, outcome: &'static str) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::lease::Lease;
+use super::lease::{Keepers, Lease};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Dropping the last guard of a lease releases it in the background.
@@ -25,14 +25,6 @@ impl LeaseGuard {
         Ok(lease.add_guard()?.then(|| Self::first(Arc::clone(lease))))
     }
 
-    /// Moves the hold to a new guard, and leaves this one with nothing to release.
-    pub(crate) fn take(&mut self) -> Self {
-        Self {
-            lease: Arc::clone(&self.lease),
-            is_counted: std::mem::take(&mut self.is_counted),
-        }
-    }
-
     pub(crate) fn lease(&self) -> &Arc<Lease> {
         &self.lease
     }
@@ -40,12 +32,12 @@ impl LeaseGuard {
     /// Waits for Redis if this is the last guard. Fails if the lease was not held throughout.
     pub(crate) fn release(self) -> impl Future<Output = Result<()>> + Send {
         let span = self.lease.metrics.span("release");
-        span.run(self.give_back())
+        span.run(self.give_back(Keepers::Overrule))
     }
 
-    async fn give_back(mut self) -> Result<()> {
+    async fn give_back(mut self, keepers: Keepers) -> Result<()> {
         self.is_counted = false;
-        let (was_valid, holding) = self.lease.remove_guard();
+        let (was_valid, holding) = self.lease.remove_guard(keepers);
         let was_held = match holding {
             Some(holding) => holding.release().await,
             None => Ok(true),
@@ -57,9 +49,11 @@ impl LeaseGuard {
         Err(self.lease.loss())
     }
 
-    /// As [`release`](Self::release), but an outage is no error: the work ended within its lease.
+    /// As [`release`](Self::release), but keepers go on holding the lease, and an outage is no
+    /// error: the work ended within its lease.
     pub(crate) async fn finish(self) -> Result<()> {
-        match self.release().await {
+        let span = self.lease.metrics.span("release");
+        match span.run(self.give_back(Keepers::Respect)).await {
             Err(error) if error.kind() == ErrorKind::Lost => Err(error),
             _ => Ok(()),
         }
@@ -83,7 +77,7 @@ impl LeaseGuard {
 impl Drop for LeaseGuard {
     fn drop(&mut self) {
         if self.is_counted {
-            self.lease.remove_guard();
+            self.lease.remove_guard(Keepers::Respect);
         }
     }
 }

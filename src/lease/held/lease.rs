@@ -58,6 +58,13 @@ impl Grant {
     }
 }
 
+/// What the last guard does about work that still keeps the lease.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keepers {
+    Respect,
+    Overrule,
+}
+
 pub(crate) struct Lease {
     pub(super) metrics: Arc<Metrics>,
     grant: Grant,
@@ -72,7 +79,9 @@ struct State {
     trusted_until: Instant,
     is_lost: bool,
     guards: usize,
-    /// `None` once the last guard has gone.
+    /// They keep the lease after its guards, unless the last of those insists on a release.
+    keepers: usize,
+    /// `None` once it is released.
     holding: Option<Box<dyn Holding>>,
 }
 
@@ -110,6 +119,7 @@ impl Lease {
                 trusted_until,
                 is_lost: false,
                 guards: 1,
+                keepers: 0,
                 holding: Some(holding),
             }),
             ended: Notify::new(),
@@ -153,7 +163,7 @@ impl Lease {
         .await
     }
 
-    /// Counts one more guard, unless the last one has gone.
+    /// Counts one more guard, unless the lease is released.
     pub(super) fn add_guard(&self) -> Result<bool> {
         let mut state = self.state.lock();
         if state.holding.is_none() {
@@ -166,12 +176,29 @@ impl Lease {
         Ok(true)
     }
 
+    pub(crate) fn add_keeper(&self) {
+        self.state.lock().keepers += 1;
+    }
+
+    pub(crate) fn remove_keeper(&self) {
+        self.let_go(Keepers::Respect, |state| state.keepers -= 1);
+    }
+
     /// Says whether the lease is still valid. The last guard gets what there is to release.
-    pub(super) fn remove_guard(&self) -> (bool, Option<Box<dyn Holding>>) {
+    pub(super) fn remove_guard(&self, keepers: Keepers) -> (bool, Option<Box<dyn Holding>>) {
+        self.let_go(keepers, |state| state.guards -= 1)
+    }
+
+    fn let_go(
+        &self,
+        keepers: Keepers,
+        uncount: impl FnOnce(&mut State),
+    ) -> (bool, Option<Box<dyn Holding>>) {
         let mut state = self.state.lock();
         let is_valid = self.is_valid(&state);
-        state.guards -= 1;
-        if state.guards > 0 {
+        uncount(&mut state);
+        let is_kept = state.keepers > 0 && keepers == Keepers::Respect;
+        if state.guards > 0 || is_kept || state.holding.is_none() {
             return (is_valid, None);
         }
         let holding = state.holding.take();

@@ -5,8 +5,10 @@ mod lease;
 mod metrics;
 #[cfg(feature = "testing")]
 mod testing;
+mod together;
 mod watchdog;
 
 pub(crate) use guard::LeaseGuard;
 pub(crate) use lease::{DEFAULT_LEASE, FOREVER, Grant, Holding, LEASES, Lease};
+pub(crate) use together::{Granted, take_together};
 pub(crate) use watchdog::Watchdog;

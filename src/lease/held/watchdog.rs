@@ -3,16 +3,18 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::guard::LeaseGuard;
 use super::lease::{Grant, Holding, Lease};
 use super::metrics::Metrics;
+use super::together::Granted;
 use crate::client::Redis;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::lease::Kind;
-use crate::telemetry::{OperationSpan, Traced};
+use crate::telemetry::OperationSpan;
 
 /// A lease gets its task after one to two of these, which is before the shortest one needs it.
 const GRACE: Duration = Duration::from_millis(10);
@@ -44,19 +46,25 @@ impl Watchdog {
         self.metrics.span(operation)
     }
 
-    /// Runs an attempt to acquire in its span.
-    pub(crate) fn trace<T, F>(&self, attempt: F) -> Traced<F>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        (self.span("acquire")).run_with(attempt, |span, acquired| match acquired {
+    /// Runs an attempt to acquire, in its span and with its metrics, and [starts](Self::start) the
+    /// lease.
+    pub(crate) async fn hold(
+        &self,
+        attempt: impl Future<Output = Result<Granted>>,
+        length: Duration,
+        max_hold: Duration,
+    ) -> Result<LeaseGuard> {
+        let started_at = Instant::now();
+        let attempt = attempt.map(|granted| {
+            granted.and_then(|Granted(grant, holding)| self.start(grant, holding, length, max_hold))
+        });
+        let traced = (self.span("acquire")).run_with(attempt, |span, acquired| match acquired {
             Ok(_) => span.end("acquired"),
             Err(error) => span.fail(error),
-        })
-    }
-
-    pub(crate) fn record_attempt(&self, started_at: Instant, error: Option<&Error>) {
-        self.metrics.record_attempt(started_at, error);
+        });
+        let guard = traced.await;
+        (self.metrics).record_attempt(started_at, guard.as_ref().err());
+        guard
     }
 
     /// Keeps `holding` renewed, each time for `length`, until its guards have gone or `max_hold`

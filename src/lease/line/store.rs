@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::entry::Entry;
 use super::script::{Action, Answer, LineScript, Reply, Request};
 use super::wakeups::Wakeups;
-use crate::client::{Batcher, KeyName, Keyspace, Redis, retry};
+use crate::client::{Batcher, Evicts, KeyName, Keyspace, Redis, retry};
 use crate::error::{Error, Result};
 use crate::lease::Kind;
 use crate::shutdown::Work;
@@ -64,6 +64,13 @@ impl Store {
 
     pub(crate) fn kind(&self) -> &'static Kind {
         self.script().kind
+    }
+
+    pub(crate) async fn refuse_eviction(&self) -> Result<()> {
+        let what = "locks and permits that are held";
+        self.redis()
+            .refuse_eviction(Evicts::ExpiringKeys, what)
+            .await
     }
 
     /// A shutdown waits until this is dropped.

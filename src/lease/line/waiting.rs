@@ -15,6 +15,7 @@ use crate::lease::held::{FOREVER, Grant};
 const POLL_PAUSE: Duration = Duration::from_millis(5);
 
 pub(crate) async fn acquire(guard: &mut EntryGuard, wait: Duration) -> Result<Grant> {
+    guard.store.refuse_eviction().await?;
     if wait.is_zero() {
         try_once(guard).await
     } else {

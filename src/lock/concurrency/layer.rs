@@ -8,22 +8,23 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
 
+use super::local::LocalPermits;
 use crate::client::Redis;
-use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::error::{BoxError, Error, Result};
 use crate::lease::held::FOREVER;
 use crate::lock::semaphore::Semaphore;
-use crate::middleware::{Key, OnFailure, Options, layer_options};
+use crate::middleware::{Key, Options, layer_options, lookup_failed};
 
 /// Lets a limited number of requests at a time run for each key, across all instances.
 ///
 /// A request over the limit is refused with 429, or `RESOURCE_EXHAUSTED` to gRPC, unless it may
-/// [wait](Self::max_wait). A request counts until its response body ends. Around a client, put it
-/// inside an [`OutboundLayer`](crate::OutboundLayer).
+/// [wait](Self::max_wait). A request counts until its response body ends. While Redis fails, each
+/// instance applies the limit by itself. Around a client, put it inside an [`OutboundLayer`](crate::OutboundLayer).
 ///
 /// ```no_run
 /// # use redis_layers::{Key, Redis, lock::ConcurrencyLayer};
 /// # fn example(redis: &Redis) -> axum::Router {
-/// let five_each = ConcurrencyLayer::new(redis, "api", 5, Key::header("x-api-key").hashed());
+/// let five_each = ConcurrencyLayer::new(redis, "api", 5, Key::header("x-api-key"));
 /// axum::Router::new().layer(five_each)
 /// # }
 /// ```
@@ -36,7 +37,8 @@ type Predicate = dyn Fn(&Parts) -> bool + Send + Sync;
 #[derive(Clone)]
 pub(super) struct Config {
     pub(super) semaphore: Semaphore,
-    pub(super) key: Key,
+    pub(super) key: Arc<Key>,
+    pub(super) local: Arc<LocalPermits>,
     pub(super) limit_from: Option<Arc<LimitLookup>>,
     pub(super) reserve: Option<(u32, Arc<Predicate>)>,
     pub(super) max_wait: Duration,
@@ -46,11 +48,25 @@ pub(super) struct Config {
 
 impl Config {
     pub(super) fn check(&self) -> Result<()> {
+        self.options.check(|| self.find_mistake())
+    }
+
+    fn find_mistake(&self) -> Result<()> {
         if self.max_stall.is_zero() {
             let mistake = "a concurrency layer's `max_stall` must be more than zero";
             return Err(Error::config(mistake));
         }
-        self.semaphore.check_options()
+        self.key.check()?;
+        self.semaphore.check_options()?;
+        let limit = self.semaphore.limit();
+        match self.reserve {
+            Some((reserve, _)) if self.limit_from.is_none() && (1..=reserve).contains(&limit) => {
+                Err(Error::config(format!(
+                    "a `reserve` of {reserve} leaves none of the {limit} permits to other requests"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -66,9 +82,10 @@ impl ConcurrencyLayer {
     /// [`set_limit`](Semaphore::set_limit) on a clone of it.
     pub fn from_semaphore(semaphore: Semaphore, key: Key) -> Self {
         Self(Arc::new(Config {
-            options: Options::new(semaphore.name(), Some(OnFailure::Allow)),
+            options: Options::new(semaphore.name(), None),
+            key: semaphore.layer_keys.add(key),
+            local: Arc::default(),
             semaphore,
-            key,
             limit_from: None,
             reserve: None,
             max_wait: Duration::ZERO,
@@ -84,7 +101,7 @@ impl ConcurrencyLayer {
         limit: impl Fn(&Parts) -> Option<u32> + Send + Sync + 'static,
     ) -> Self {
         let look_up = move |request: &Parts| std::future::ready(Ok(limit(request))).boxed();
-        Arc::make_mut(&mut self.0).limit_from = Some(Arc::new(look_up));
+        self.config().limit_from = Some(Arc::new(look_up));
         self
     }
 
@@ -102,9 +119,9 @@ impl ConcurrencyLayer {
     {
         let look_up = move |request: &Parts| {
             let limit = look_up(request);
-            async move { limit.await.map_err(lookup_failed) }.boxed()
+            async move { limit.await.map_err(|cause| lookup_failed("a limit", cause)) }.boxed()
         };
-        Arc::make_mut(&mut self.0).limit_from = Some(Arc::new(look_up));
+        self.config().limit_from = Some(Arc::new(look_up));
         self
     }
 
@@ -116,28 +133,28 @@ impl ConcurrencyLayer {
         permits: u32,
         has_priority: impl Fn(&Parts) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Arc::make_mut(&mut self.0).reserve = Some((permits, Arc::new(has_priority)));
+        self.config().reserve = Some((permits, Arc::new(has_priority)));
         self
     }
 
     /// How long a request waits in line before it is refused. By default it does not wait.
     #[must_use]
     pub fn max_wait(mut self, wait: Duration) -> Self {
-        Arc::make_mut(&mut self.0).max_wait = wait;
+        self.config().max_wait = wait;
         self
     }
 
     /// As [`LockLayer::max_stall`](crate::lock::LockLayer::max_stall), but 30 seconds by default.
     #[must_use]
     pub fn max_stall(mut self, max_stall: Duration) -> Self {
-        Arc::make_mut(&mut self.0).max_stall = max_stall.min(FOREVER);
+        self.config().max_stall = max_stall.min(FOREVER);
         self
     }
 
     /// See [`Semaphore::lease`].
     #[must_use]
     pub fn lease(mut self, lease: Duration) -> Self {
-        let config = Arc::make_mut(&mut self.0);
+        let config = self.config();
         config.semaphore = config.semaphore.clone().lease(lease);
         self
     }
@@ -145,30 +162,22 @@ impl ConcurrencyLayer {
     layer_options!();
 
     /// This layer, or the error that its options would give every request.
-    ///
-    /// It also fails if the reserve leaves nothing of a fixed limit to other requests.
     pub fn validate(self) -> Result<Self> {
-        self.0.check()?;
-        let limit = self.0.semaphore.limit();
-        match self.0.reserve {
-            Some((reserve, _)) if self.0.limit_from.is_none() && (1..=reserve).contains(&limit) => {
-                Err(Error::config(format!(
-                    "a `reserve` of {reserve} leaves none of the {limit} permits to other requests"
-                )))
-            }
-            _ => Ok(self),
-        }
+        self.check().map(|()| self)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.0.check()
+    }
+
+    fn config(&mut self) -> &mut Config {
+        let config = Arc::make_mut(&mut self.0);
+        config.options.reopen();
+        config
     }
 
     fn options_mut(&mut self) -> &mut Options {
-        &mut Arc::make_mut(&mut self.0).options
-    }
-}
-
-fn lookup_failed(cause: impl Into<BoxError>) -> Error {
-    match cause.into().downcast::<Error>() {
-        Ok(error) => *error,
-        Err(cause) => Error::caused_by(ErrorKind::Application, "a limit's lookup failed", cause),
+        &mut self.config().options
     }
 }
 

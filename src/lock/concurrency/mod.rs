@@ -1,6 +1,7 @@
 //! Limits the requests in flight, with a semaphore.
 
 mod layer;
+mod local;
 mod service;
 
 pub use layer::ConcurrencyLayer;

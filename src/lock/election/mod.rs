@@ -14,6 +14,7 @@ use watcher::leader_of;
 use super::guard::HeldLock;
 use super::locker::Locker;
 use super::status::LockHolder;
+use super::token::Mode;
 use crate::client::{Backoff, KeyName, Keyspace, Redis, Script};
 use crate::error::{ErrorKind, Result};
 use crate::shutdown::Flush;
@@ -45,7 +46,7 @@ impl Election {
         Self {
             redis: redis.clone(),
             channel: keyspace.key(name),
-            locker: Locker::in_keyspace(redis, keyspace, name).max_hold(Duration::MAX),
+            locker: Locker::in_keyspace(redis, keyspace, name),
         }
     }
 
@@ -114,9 +115,13 @@ impl Election {
         &self,
         mut work: impl FnMut(HeldLock) -> F,
     ) -> Result<F::Output> {
-        let mut backoff = Backoff::new();
+        let (name, mut backoff) = (self.locker.name().as_bytes(), Backoff::new());
         loop {
-            let guard = match self.locker.lock(&**self.locker.name(), Duration::MAX).await {
+            let guard = match self
+                .locker
+                .take_one(name, Mode::Exclusive, Duration::MAX)
+                .await
+            {
                 Ok(guard) => guard,
                 Err(error) if error.is_outage() || error.kind() == ErrorKind::Busy => {
                     backoff.pause().await;
@@ -126,9 +131,11 @@ impl Election {
             };
             backoff = Backoff::new();
             self.announce();
-            let work = work(guard.held()).into_future();
+            // A task that watches the term must not keep a leader from stepping down.
+            let term = HeldLock::watching(Arc::clone(guard.inner.lease()));
+            let work = work(term).into_future();
             match guard.inner.lease().while_held(work).await {
-                Some(output) => return guard.into_inner().finish().await.map(|()| output),
+                Some(output) => return guard.inner.finish().await.map(|()| output),
                 None => drop(guard),
             }
         }

@@ -7,14 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 pub use permit::Permit;
-use tokio::time::Instant;
 
 use crate::client::{Keyspace, Redis, Script};
 use crate::error::{Error, Result};
 use crate::lease::Kind;
-use crate::lease::held::{DEFAULT_LEASE, FOREVER, LEASES, LeaseGuard, Watchdog};
+use crate::lease::held::{
+    DEFAULT_LEASE, FOREVER, Granted, LEASES, LeaseGuard, Watchdog, take_together,
+};
 use crate::lease::line::{self, Entry, EntryGuard, Store};
+use crate::middleware::{Hiding, LayerKeys};
 
 static SEMAPHORE: Kind = Kind {
     script: Script::new(concat!(
@@ -24,7 +27,7 @@ static SEMAPHORE: Kind = Kind {
     )),
     pattern: "semaphore",
     noun: "permit",
-    busy_message: "too many permits are in use; try again later",
+    busy_message: "too many permits are in use",
     outcome_metric: "redis_layers_semaphore_total",
     wait_metric: "redis_layers_semaphore_wait_seconds",
     held_metric: "redis_layers_semaphore_held_seconds",
@@ -48,7 +51,8 @@ static SEMAPHORE: Kind = Kind {
 #[derive(Clone)]
 pub struct Semaphore {
     pub(super) store: Arc<Store>,
-    watchdog: Arc<Watchdog>,
+    pub(super) layer_keys: Arc<LayerKeys>,
+    pub(super) watchdog: Arc<Watchdog>,
     limit: Arc<AtomicU32>,
     lease: Duration,
 }
@@ -58,6 +62,7 @@ impl Semaphore {
     pub fn new(redis: &Redis, name: &str, limit: u32) -> Self {
         let keyspace = Keyspace::new(redis, "semaphore1", name);
         Self {
+            layer_keys: LayerKeys::of(redis, &keyspace),
             store: Store::new(redis, &SEMAPHORE, keyspace),
             watchdog: Watchdog::new(Some(redis), &SEMAPHORE, name),
             limit: Arc::new(limit.into()),
@@ -137,13 +142,26 @@ impl Semaphore {
         count: u32,
         wait: Duration,
     ) -> Result<Permit> {
-        self.take(key.as_ref(), count, 0, wait).await.map(Permit)
+        let names = self.layer_keys.names(key.as_ref(), Hiding::Named);
+        if let [name] = &names[..] {
+            return self.take(name, count, 0, wait).await.map(Permit);
+        }
+        let take = |name: Vec<u8>, wait| async move { self.enter(&name, count, 0, wait).await };
+        let taking = take_together(&SEMAPHORE, (names, 0), (self.lease, wait), take);
+        let holding = self.watchdog.hold(taking, self.lease, FOREVER);
+        Box::pin(holding).await.map(Permit)
     }
 
     /// How many permits of `key` are held, in all processes. After the limit was lowered, they
     /// can be more than that.
     pub async fn in_use(&self, key: impl AsRef<[u8]>) -> Result<u32> {
-        let entry = self.entry(key.as_ref(), "");
+        let names = self.layer_keys.names(key.as_ref(), Hiding::Named);
+        let counts = try_join_all(names.iter().map(|name| self.in_use_as(name))).await?;
+        Ok(counts.into_iter().max().unwrap_or(0))
+    }
+
+    pub(super) async fn in_use_as(&self, name: &[u8]) -> Result<u32> {
+        let entry = self.entry(name, "");
         let (in_use, _waiting, _limit): (u32, u32, Option<u32>) =
             (self.watchdog.span("status").run(self.store.inspect(&entry))).await?;
         Ok(in_use)
@@ -157,21 +175,20 @@ impl Semaphore {
         reserve: u32,
         wait: Duration,
     ) -> Result<LeaseGuard> {
-        let start = Instant::now();
-        let taking = async {
-            self.check_options()?;
-            let demand = match (count, reserve) {
-                (0, _) => return Err(Error::invalid_input("ask for at least one permit")),
-                (1, 0) => String::new(),
-                _ => format!("*{count}-{reserve}"),
-            };
-            let mut entry = EntryGuard::new(&self.store, self.entry(key, &demand));
-            let grant = line::acquire(&mut entry, wait).await?;
-            (self.watchdog).start(grant, Box::new(entry), self.lease, FOREVER)
+        let entering = self.enter(key, count, reserve, wait);
+        self.watchdog.hold(entering, self.lease, FOREVER).await
+    }
+
+    async fn enter(&self, key: &[u8], count: u32, reserve: u32, wait: Duration) -> Result<Granted> {
+        self.check_options()?;
+        let demand = match (count, reserve) {
+            (0, _) => return Err(Error::invalid_input("ask for at least one permit")),
+            (1, 0) => String::new(),
+            _ => format!("*{count}-{reserve}"),
         };
-        let guard = self.watchdog.trace(taking).await;
-        self.watchdog.record_attempt(start, guard.as_ref().err());
-        guard
+        let mut entry = EntryGuard::new(&self.store, self.entry(key, &demand));
+        let grant = line::acquire(&mut entry, wait).await?;
+        Ok(Granted(grant, Box::new(entry)))
     }
 
     pub(super) fn entry(&self, key: &[u8], demand: &str) -> Entry {

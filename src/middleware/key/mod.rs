@@ -3,6 +3,7 @@
 mod awaited;
 mod content;
 mod head;
+mod layer_keys;
 mod secret;
 mod stored;
 #[cfg(test)]
@@ -18,7 +19,8 @@ pub(crate) use awaited::{await_keys, lookup_failed, pending_keys};
 use http::HeaderValue;
 use http::header::WWW_AUTHENTICATE;
 use http::request::Parts;
-pub(crate) use secret::{Hiding, may_be_secret};
+pub(crate) use layer_keys::{LayerKeys, Names};
+pub(crate) use secret::Hiding;
 pub(crate) use stored::StoredKey;
 
 use super::client_ip::ClientIp;

@@ -1,5 +1,7 @@
 //! Which headers and parameters may be a client's secret, and so are stored as digests.
 
+use std::net::IpAddr;
+
 /// A digest would not hide anything shorter.
 const MIN_SECRET_SIZE: usize = 6;
 
@@ -33,7 +35,7 @@ pub(crate) enum Hiding {
 }
 
 impl Hiding {
-    pub(super) fn hides(self, is_credential: bool, text: &[u8]) -> bool {
+    pub(crate) fn hides(self, is_credential: bool, text: &[u8]) -> bool {
         let is_long = self == Self::Possible && text.len() >= MIN_TOKEN_SIZE;
         (is_credential || is_long) && may_be_secret(text)
     }
@@ -45,7 +47,8 @@ pub(super) fn names_credential(field: &str) -> bool {
 }
 
 /// False for text that is stored as it is, whatever field it came in.
-pub(crate) fn may_be_secret(text: &[u8]) -> bool {
+fn may_be_secret(text: &[u8]) -> bool {
     let is_number = text.len() < MIN_TOKEN_SIZE && text.iter().all(u8::is_ascii_digit);
-    text.len() >= MIN_SECRET_SIZE && !is_number
+    let is_address = || str::from_utf8(text).is_ok_and(|it| it.parse::<IpAddr>().is_ok());
+    text.len() >= MIN_SECRET_SIZE && !is_number && !is_address()
 }

@@ -1,11 +1,15 @@
 -- Decides the usual batch: checks of distinct keys, at one cost, against one token bucket without a
 -- block period. It follows prelude.lua and debt.lua, and leaves the rest of the sums to the caller.
--- KEYS     The buckets.
+-- KEYS     The buckets, and then their blocks if an upstream may have paused them.
 -- ARGV[1]  Packed as '<dddd': the capacity, the window, the nanoseconds in which a bucket gains a
 --          unit, and the cost; then as '<d' the number of identical requests for each key.
 -- Reply    Packed as '<d': each bucket's debt before the checks, and then the time. Or nil, with
---          nothing written, if a key holds something else.
-local debts, count, packed = redis.call('MGET', unpack(KEYS)), #KEYS, ARGV[1]
+--          nothing written, if a key holds something else or a bucket is paused.
+local debts, packed = redis.call('MGET', unpack(KEYS)), ARGV[1]
+local count = #packed / 8 - 4
+for i = count + 1, #KEYS do
+  if debts[i] then return false end
+end
 for i = 1, count do
   debts[i] = debt_of(debts[i], seconds, nanos)
   if not debts[i] then return false end
@@ -25,4 +29,4 @@ if count == 1 then
   return struct.pack('<dd', debts[1], now)
 end
 debts[count + 1] = now
-return struct.pack('<' .. string.rep('d', count + 1), unpack(debts))
+return struct.pack('<' .. string.rep('d', count + 1), unpack(debts, 1, count + 1))

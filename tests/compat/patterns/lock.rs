@@ -135,3 +135,22 @@ async fn the_releases_writers_never_overlap_with_readers_or_labelled_writers() {
     join_all([0, 2, 2, 1, 2, 0].map(contender)).await;
     assert!(server.keys().is_empty());
 }
+
+#[tokio::test]
+async fn a_key_with_two_spellings_is_held_against_the_other() {
+    let server = Server::start().await;
+    let (old, new) = both(&server).await;
+    let guard = old.try_lock("000123").await.unwrap();
+    assert!(
+        new.try_lock("000123")
+            .await
+            .is_err_and(|it| it.kind() == current::ErrorKind::Busy)
+    );
+    guard.release().await.unwrap();
+    let _guard = new.try_lock("000123").await.unwrap();
+    assert!(
+        old.try_lock("000123")
+            .await
+            .is_err_and(|it| it.kind() == release::ErrorKind::Busy)
+    );
+}

@@ -133,3 +133,29 @@ async fn the_release_sees_settled_costs_and_shares_a_chosen_plan() {
         assert!(!old.check("ada").await.unwrap().is_allowed());
     }
 }
+
+#[tokio::test]
+async fn a_budget_under_a_secret_is_not_handed_out_again() {
+    use axum::{Router, routing::get};
+
+    let server = Server::start().await;
+    macro_rules! app {
+        ($layers:ident) => {{
+            let redis = $layers::Redis::builder().timeout(PATIENCE);
+            let redis = redis.connect(server.url_for(module_path!())).await.unwrap();
+            let (quota, key) = (
+                $layers::Quota::new(5, WINDOW),
+                $layers::Key::header("x-api-key"),
+            );
+            let layer = $layers::RateLimitLayer::new(&redis, "api", quota, key);
+            Router::new().route("/", get("ok")).layer(layer)
+        }};
+    }
+    let (old, new) = (app!(release), app!(current));
+    let mut statuses = Vec::new();
+    for app in [&old, &old, &new, &old, &new, &new, &old] {
+        let headers = [("x-api-key", "sk_live_51HqLyjWDarjtT1")];
+        statuses.push(crate::support::send(app, "GET /", &headers).await.status());
+    }
+    assert_eq!(statuses, [200, 200, 200, 200, 200, 429, 429]);
+}

@@ -100,7 +100,7 @@ async fn a_forgotten_guard_is_not_renewed_beyond_max_hold() {
 }
 
 #[tokio::test]
-async fn run_gives_the_output_and_ends_the_hold() {
+async fn only_an_explicit_release_does_not_wait_for_the_clones() {
     let backend = Backend::shared();
     let locker = replica(&backend).await;
     let run = locker.run("a", PATIENCE, async |held| {
@@ -109,7 +109,17 @@ async fn run_gives_the_output_and_ends_the_hold() {
         held
     });
     let held = run.await.unwrap();
-    assert!(held.is_lost());
+    assert!(!held.is_lost());
+    assert_eq!(kind(locker.try_lock("a").await), ErrorKind::Busy);
+    drop(held);
+    until_no_keys(&backend).await;
+
+    locker.run("a", PATIENCE, async |_| ()).await.unwrap();
+    assert!(backend.keys().is_empty());
+
+    let guard = locker.try_lock("a").await.unwrap();
+    let held = guard.held();
+    guard.release().await.unwrap();
     soon("the loss signal", held.lost()).await;
     assert!(backend.keys().is_empty());
 }

@@ -2,8 +2,10 @@
 
 mod concurrency;
 mod cost;
+mod defaults;
 mod election;
 mod grpc;
+mod keys;
 mod layer;
 mod line;
 mod locker;

@@ -71,7 +71,11 @@ async fn addresses_are_read_as_proxies_write_them() {
 async fn nothing_a_client_sends_earns_a_fresh_bucket() {
     let claims: &[&[&str]] = &[&["198.51.100.1"], &["198.51.100.2"], &[]];
     let elsewhere = ClientIp::new().trust_networks(["10.0.0.0/8"]).unwrap();
-    for finder in [ClientIp::new(), elsewhere, behind_proxies("X-Real-IP")] {
+    for finder in [
+        ClientIp::new().trust_hops(0),
+        elsewhere,
+        behind_proxies("X-Real-IP"),
+    ] {
         assert_one_bucket(finder, LIST, claims, "127.0.0.1").await;
     }
     let prepended: &[&[&str]] = &[

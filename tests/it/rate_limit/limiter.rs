@@ -165,10 +165,6 @@ async fn wrong_options_are_config_errors() {
         (limiter(&[bucket]).leased(0), "`leased`"),
         (limiter(&[bucket]).fallback(Quota::per_day(0)), "a limit is"),
         (
-            limiter(&[bucket]).fallback(Quota::per_calendar_day(1)),
-            "not a calendar quota",
-        ),
-        (
             limiter(&[Quota::per_calendar_day(1).time_zone(&"é".repeat(99))]),
             "is unknown",
         ),

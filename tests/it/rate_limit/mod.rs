@@ -3,9 +3,11 @@
 mod calendar;
 mod client_address;
 mod costs;
+mod defaults;
 mod exactness;
 mod floods;
 mod grpc;
+mod keys;
 mod leases;
 mod limiter;
 mod outage;

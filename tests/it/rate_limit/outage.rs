@@ -17,7 +17,8 @@ async fn requests_are_allowed_refused_or_limited_locally() {
     backend.server().kill();
 
     let handler = async |decision: Decision| format!("{:?}", decision.basis());
-    let allowing = Site::axum(Router::new().route("/", get(handler)).layer(layer())).await;
+    let allowing = layer().on_failure(OnFailure::Allow);
+    let allowing = Site::axum(Router::new().route("/", get(handler)).layer(allowing)).await;
     let reply = allowing.get("/").send().await;
     assert_eq!(
         (reply.text(), reply.header("ratelimit")),

@@ -264,13 +264,4 @@ async fn the_layer_settles_from_the_head_or_refunds_but_never_both() {
             "{header}"
         );
     }
-
-    let mistaken = RateLimitLayer::new(&redis, "api", BUDGET, Key::global()).settle_from(|_| None);
-    assert!(
-        mistaken
-            .validate()
-            .unwrap_err()
-            .to_string()
-            .contains("`estimate_from`")
-    );
 }

@@ -33,7 +33,7 @@ fn start_waiting(limiter: &RateLimiter) -> AbortOnDropHandle<()> {
 }
 
 #[tokio::test]
-async fn instances_serve_their_waiters_in_order_at_one_call_each() {
+async fn instances_serve_their_waiters_in_order_without_polling() {
     let backend = Backend::private().patient();
     let quota = Quota::per_second(10).burst(1);
     let instances = join_all([(); 3].map(|()| backend.connect())).await;
@@ -53,7 +53,7 @@ async fn instances_serve_their_waiters_in_order_at_one_call_each() {
             assert!(limiter.wait("k", PATIENCE).await.unwrap().is_allowed());
             served.send((arrival, start.elapsed())).unwrap();
         });
-        let has_arrived = async || backend.calls("evalsha") > calls_before + arrival as u64;
+        let has_arrived = async || backend.calls("set") + backend.calls("incrby") > arrival as u64;
         eventually("the waiter has arrived", has_arrived).await;
     }
     drop(served);
@@ -62,7 +62,8 @@ async fn instances_serve_their_waiters_in_order_at_one_call_each() {
         assert_eq!(arrival, expected);
         assert!(after >= Duration::from_millis(100) * arrival as u32);
     }
-    assert_eq!(backend.calls("evalsha") - calls_before, 12);
+    // One to book, and after a wait one to look for an upstream's pause.
+    assert!(backend.calls("evalsha") - calls_before < 2 * 12);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The patterns together: stacked on each host, and in the examples.
 
 mod detached;
+mod eviction;
 mod example;
 mod examples;
 mod gateway;
