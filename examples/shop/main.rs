@@ -67,11 +67,11 @@ async fn serve(
     let reports = Reports::new(redis);
 
     let app = page::routes()
-        .merge(ping::routes(redis, client.clone()))
+        .merge(ping::routes(redis, client))
         .merge(catalog::routes(redis, database, updates.clone())?)
         .merge(account::routes().route_layer(sessions.clone()))
-        .merge(account::event_routes(stopping.clone()).route_layer(sessions.clone()))
-        .merge(orders.routes(redis, sessions, client))
+        .merge(account::event_routes(stopping.clone()).route_layer(sessions))
+        .merge(orders.routes(redis))
         .merge(reports.routes())
         .merge(scores::routes(redis))
         .merge(leader::routes(redis, stopping.clone()))

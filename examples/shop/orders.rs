@@ -9,7 +9,7 @@ use axum::{Json, Router};
 use redis_layers::idempotency::IdempotencyKey;
 use redis_layers::lock::HeldLock;
 use redis_layers::queue::{Job, NewJob, Queue};
-use redis_layers::{BoxError, IdempotencyLayer, Key, LockLayer, Redis, Session, SessionLayer};
+use redis_layers::{BoxError, IdempotencyLayer, Key, LockLayer, Redis};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -36,17 +36,16 @@ impl Orders {
         Self { database, receipts }
     }
 
-    pub(crate) fn routes(&self, redis: &Redis, sessions: SessionLayer, client: Key) -> Router {
+    pub(crate) fn routes(&self, redis: &Redis) -> Router {
+        // Orders belong to no user here, so the key alone names one, and a retry finds it after a
+        // login or from another address. With accounts, the caller is `Session::user_key()`.
         // `place` can safely run again, so a retry may finish what a failure or a crash left.
-        let once = IdempotencyLayer::new(redis, "orders", Session::user_key().or(client))
+        let once = IdempotencyLayer::new(redis, "orders", Key::global())
             .release_if(|response| response.status.is_server_error())
             .rerun_interrupted(true);
         let lock = LockLayer::new(redis, "payment", Key::path_param("id"));
         Router::new()
-            .route(
-                "/orders",
-                post(place).route_layer((sessions.preload(), once)),
-            )
+            .route("/orders", post(place).route_layer(once))
             .route("/orders/{id}", get(status))
             .route("/orders/{id}/pay", post(pay).route_layer(lock))
             .with_state(self.clone())

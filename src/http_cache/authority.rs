@@ -15,14 +15,18 @@ use crate::middleware::original_uri;
 use crate::middleware::stored_response::put_piece;
 
 /// The fields besides `Forwarded` in which proxies report the scheme.
-const SCHEME_FIELDS: [&str; 8] = [
+const SCHEME_FIELDS: [&str; 12] = [
     "cf-visitor",
     "cloudfront-forwarded-proto",
+    "fastly-ssl",
+    "fly-forwarded-proto",
+    "fly-forwarded-ssl",
     "front-end-https",
     "x-forwarded-proto",
     "x-forwarded-protocol",
     "x-forwarded-scheme",
     "x-forwarded-ssl",
+    "x-scheme",
     "x-url-scheme",
 ];
 

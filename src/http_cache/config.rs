@@ -88,6 +88,8 @@ impl Config {
             format!(
                 "`ignore_headers` cannot ignore {name:?}; see `key_by_user`, `ignore_host` and `ignore_port`"
             )
+        } else if let Some(pattern) = self.ignored_headers.iter().find(is_no_name) {
+            format!("`ignore_headers` was given {pattern:?}; a `*` can only end a prefix")
         } else if self.store.local.is_some() && !self.redis.can_subscribe() {
             "a `local_tier` on your own pool needs `subscriber_url`".into()
         } else {

@@ -1,13 +1,35 @@
-//! Sessions and cookie jars of other crates, outside the cache.
+//! Logins, sessions and cookie jars that other middleware keeps in a request's extensions.
 //!
-//! Their layers add `Set-Cookie` after the cache has seen the response. A page that holds a new
+//! Session layers add `Set-Cookie` after the cache has seen the response. A page that holds a new
 //! session's token would then be stored without the cookie, and given to the next visitor.
 
 use http::Extensions;
 
 use crate::host::has_extension;
 
-/// What a request carries of them, as it goes to the handler.
+/// How the names of types that hold a login usually end.
+const LOGIN_TYPES: [&str; 9] = [
+    "Account",
+    "AccountId",
+    "ApiKey",
+    "Caller",
+    "Claims",
+    "Identity",
+    "Principal",
+    "User",
+    "UserId",
+];
+
+/// Whether outer middleware seems to have found out who is asking. It may have done so by a client
+/// certificate, or by a header that it has removed.
+pub(super) fn has_login(request: &Extensions) -> bool {
+    has_extension(request, |path| {
+        let path = path.trim_end_matches('>');
+        LOGIN_TYPES.iter().any(|name| path.ends_with(name))
+    })
+}
+
+/// What a request carries of sessions and jars, as it goes to the handler.
 pub(super) struct ForeignSession {
     /// There is one that the cache cannot look into.
     is_opaque: bool,

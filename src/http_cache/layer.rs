@@ -154,7 +154,7 @@ impl CacheLayer {
     pub fn ignore_headers(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.with(|config| {
             for name in names {
-                // A `*` may stand in a header's name.
+                // A `*` is a valid character of a header's name.
                 let name = config.header_name("ignore_headers", name.as_ref());
                 (config.ignored_headers).extend(name.map(|name| name.to_string()));
             }

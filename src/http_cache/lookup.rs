@@ -8,6 +8,7 @@ use super::authority::{
     is_report, push_hosts, push_marked, push_reports, push_rewritten, push_scheme,
 };
 use super::config::Config;
+use super::foreign::has_login;
 use super::personal::Personal;
 use super::policy::directives::Directives;
 use super::policy::fields::{cut, members, number};
@@ -31,7 +32,7 @@ pub(super) struct Lookup {
     has_significant: bool,
     pub(super) significant: Option<Significant>,
     pub(super) personal: Option<Personal>,
-    /// `Authorization` or `Cookie`, unless the key says whose they are.
+    /// `Authorization`, `Cookie` or a login that no header shows, unless the key says whose it is.
     pub(super) has_credentials: bool,
     /// The request's `Cache-Control`, if clients are obeyed.
     pub(super) directives: Option<Box<Directives>>,
@@ -184,6 +185,9 @@ impl Lookup {
             self.significant = Significant::of(&request.headers, |name| {
                 config.is_significant(name.as_str()) && Some(name) != carrier
             });
+        }
+        if !self.has_credentials && self.significant.is_none() && config.user.is_none() {
+            self.has_credentials = has_login(&request.extensions);
         }
         Ok(Some(self))
     }

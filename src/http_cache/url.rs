@@ -5,7 +5,7 @@
 
 use futures_util::future::{join, join_all};
 use http::Uri;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
 use super::config::{Config, fits};
 use crate::client::digest;
@@ -20,6 +20,9 @@ const IN_FORM: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'*')
     .remove(b' ');
+
+/// What a browser encodes in a query that was typed.
+const IN_QUERY: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'\'').add(b'<').add(b'>');
 
 /// The parts of a URL that name a resource here. They need not be percent-encoded.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,16 +86,27 @@ impl<'a> Url<'a> {
         store: &Store<T>,
         config: &Config,
     ) -> impl Future<Output = Result<()>> + use<T> {
-        let (mut path, mut query) = (Vec::new(), Vec::new());
+        let (mut path, mut written_path, mut query) = (Vec::new(), Vec::new(), Vec::new());
         self.push_path(&mut path);
+        push_path(&mut written_path, self.path);
         self.push_query(&mut query, config);
         let normal = normal_query(&query);
         let tags = (!normal.is_empty()).then(|| [tag(&path, &normal)]);
-        let by_key = store.invalidate(&[path, normal].concat());
+
+        // The first release tags nothing, so its entries are looked for under the likely spellings.
+        let typed: String = percent_encode(&query, IN_QUERY).collect();
+        let mut keys = vec![
+            [&path[..], &normal].concat(),
+            [&written_path[..], &query].concat(),
+            [&path[..], typed.as_bytes()].concat(),
+        ];
+        keys.sort();
+        keys.dedup();
+        let by_key = join_all(keys.iter().map(|key| store.invalidate(key)));
         let by_tag = join_all(tags.map(|tags| store.invalidate_tags(&tags)));
         async move {
             let (by_key, by_tag) = join(by_key, by_tag).await;
-            by_tag.into_iter().fold(by_key, Result::and)
+            by_key.into_iter().chain(by_tag).collect()
         }
     }
 }

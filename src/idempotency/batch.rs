@@ -45,10 +45,10 @@ impl Calls {
         &self,
         key: &KeyName,
         numbers: &[u8],
-        texts: [&str; 5],
+        texts: [&str; 6],
         body: Option<Bytes>,
     ) -> Result<Value> {
-        let mut head = Vec::with_capacity(160);
+        let mut head = Vec::with_capacity(192);
         head.extend_from_slice(numbers);
         for text in texts {
             head.push(text.len() as u8);

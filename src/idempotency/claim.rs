@@ -71,6 +71,7 @@ impl Settlement {
             &claim.payload.digest,
             &ttl,
             word,
+            &claim.payload.parts,
             &claim.payload.hosts,
         ];
         let reply = endings.run(&claim.key, &[], texts, Some(response)).await?;

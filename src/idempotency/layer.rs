@@ -14,9 +14,9 @@ use crate::middleware::{Key, Options, layer_options};
 
 /// Runs a request with an `Idempotency-Key` once, and answers its repeats with the stored response.
 ///
-/// A repeat gets 409 while the first request runs, and 422 if its host, query or body differs. `GET`,
-/// `HEAD`, `OPTIONS`, `TRACE` and `CONNECT` pass through. The handler runs on a task of its own, and
-/// goes on if the client disconnects. [`Redis::shutdown`] waits for it.
+/// A repeat gets 409 while the first request runs, and 422 if its host, query or body differs.
+/// `GET`, `HEAD`, `OPTIONS`, `TRACE` and `CONNECT` pass through. The handler runs on a task of its
+/// own, and goes on if the client disconnects. [`Redis::shutdown`] waits for it.
 ///
 /// Server errors are stored too, since the handler may have done part of its work. If a run is
 /// interrupted by a crash or a panic, its repeats get 500. See [`release_if`](Self::release_if) and
@@ -30,8 +30,8 @@ impl IdempotencyLayer {
     /// Keys are kept apart by `caller`, method and path.
     ///
     /// Whoever has the same `caller` key can fetch a stored response by repeating its request, so
-    /// take it from whom the request authenticates, such as a user's ID. A token is unsafe if it can
-    /// be refreshed: a retry with the new one would run again.
+    /// take it from whom the request authenticates, such as a user's ID. It must be the same on a
+    /// retry, which an address or a token that is refreshed is not: the retry would run again.
     pub fn new(redis: &Redis, name: &str, caller: Key) -> Self {
         let config = Arc::new(Config::new(redis, name, caller));
         Self { config }
@@ -71,6 +71,14 @@ impl IdempotencyLayer {
         f: impl Fn(&http::request::Parts, &[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
     ) -> Self {
         self.config_mut().fingerprint = Some(Arc::new(f));
+        self
+    }
+
+    /// Replays a response whatever host the repeat names, for instances that clients reach by
+    /// names of their own. By default another name gets 422, since it may be another tenant's.
+    #[must_use]
+    pub fn ignore_host(mut self, ignores: bool) -> Self {
+        self.config_mut().ignores_host = ignores;
         self
     }
 

@@ -21,7 +21,9 @@ pub(super) struct Payload {
     pub(super) digest: String,
     /// With a fingerprint: the digest that an instance without it would have stored.
     pub(super) plain_digest: Option<String>,
-    /// Of the names of the hosts that the request is for. Empty if it names none.
+    /// Of the query and the parts of a multipart body without a fingerprint. Otherwise empty.
+    pub(super) parts: String,
+    /// Of the names of the hosts that the request is for. Empty if any host will do.
     pub(super) hosts: String,
 }
 
@@ -29,19 +31,30 @@ impl Payload {
     pub(super) fn of(config: &Config, request: &Parts, content: &[u8]) -> Self {
         let query = request.uri.query().unwrap_or_default();
         let digest = |payload: &[u8]| digest_of_both(query.as_bytes(), payload);
-        let chosen = config.fingerprint.as_ref().and_then(|fingerprint| {
+        let fingerprint = config.fingerprint.as_ref().and_then(|fingerprint| {
             let payload = match Protocol::of(&request.headers) {
                 Protocol::Grpc(_) => only_message(content)?,
                 Protocol::Http => content,
             };
             fingerprint(request, payload)
         });
-        let fingerprint = chosen.or_else(|| without_boundary(request, content));
+        let parts = (fingerprint.is_none()).then(|| without_boundary(request, content));
         Self {
             digest: digest(fingerprint.as_deref().unwrap_or(content)),
             plain_digest: fingerprint.map(|_| digest(content)),
-            hosts: hosts(request),
+            parts: parts.flatten().map(|it| digest(&it)).unwrap_or_default(),
+            hosts: match config.ignores_host {
+                true => String::new(),
+                false => hosts(request),
+            },
         }
+    }
+
+    /// Whether a record with these digests is for the same content. `claim.lua` decides alike.
+    pub(super) fn matches(&self, digest: &str, parts: Option<&str>) -> bool {
+        digest == self.digest
+            || Some(digest) == self.plain_digest.as_deref()
+            || (!self.parts.is_empty() && parts == Some(&self.parts))
     }
 }
 
@@ -79,8 +92,5 @@ fn hosts(request: &Parts) -> String {
     let mut names = Vec::from_iter(target.chain(lines).chain(reported).filter_map(name_of));
     names.sort();
     names.dedup();
-    match names.is_empty() {
-        true => String::new(),
-        false => digest(names.join(" ")),
-    }
+    digest(names.join(" "))
 }

@@ -91,6 +91,7 @@ impl Records {
             &claim.owner,
             &payload.digest,
             plain_digest,
+            &payload.parts,
             &payload.hosts,
         ];
         let reply = match self.claims.run(&claim.key, &numbers, texts, None).await? {
@@ -121,11 +122,11 @@ impl Records {
 
     /// A large response is read by itself, so that it holds up neither Lua nor small decisions.
     async fn fetch_response(&self, claim: &Claim, size: usize) -> Result<ClaimOutcome> {
-        let call = self.redis.command("HMGET", &claim.key).arg("f").arg("r");
-        let call = call.expecting(size);
-        let (digest, response): (Option<String>, Option<Vec<u8>>) = call.run().await?;
-        let is_same =
-            digest.as_ref() == Some(&claim.payload.digest) || digest == claim.payload.plain_digest;
+        let call = self.redis.command("HMGET", &claim.key);
+        let call = call.arg("f").arg("m").arg("r").expecting(size);
+        let (digest, parts, response): (Option<String>, Option<String>, Option<Vec<u8>>) =
+            call.run().await?;
+        let is_same = digest.is_some_and(|it| claim.payload.matches(&it, parts.as_deref()));
         // Otherwise the record has just expired, and the client's next try will claim the key.
         let response = response.filter(|_| is_same);
         Ok(response.map_or(ClaimOutcome::Running, |it| {

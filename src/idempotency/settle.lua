@@ -1,14 +1,14 @@
 -- Records how runs ended, or frees their keys. It may be repeated, and restores a lost record.
 -- KEYS: the records
--- ARGV: for each, its head and the response or ''. The head is packed as 'Bc0Bc0Bc0Bc0Bc0': the owner,
+-- ARGV: for each, its head and the response or ''. The head is packed as 'Bc0Bc0Bc0Bc0Bc0Bc0': the owner,
 --   the payload's digest, the time to live in milliseconds, 'answered' | 'unkept' |
---   'interrupted' | 'released', and the digest of the hosts
+--   'interrupted' | 'released', and the digests of the parts and of the hosts
 -- Reply: for each 1, or 0 if the record is not the owner's
 local MAX_GIVEN_UP_SIZE = 2048
 local call, replies = redis.call, {}
 for i = 1, #KEYS do
   local key, response = KEYS[i], ARGV[2 * i]
-  local owner, digest, ttl, ending, hosts = struct.unpack('Bc0Bc0Bc0Bc0Bc0', ARGV[2 * i - 1])
+  local owner, digest, ttl, ending, parts, hosts = struct.unpack('Bc0Bc0Bc0Bc0Bc0Bc0', ARGV[2 * i - 1])
   local held = redis.pcall('HMGET', key, 'v', 'f', 'o', 'c')
   if held.err and not string.find(held.err, 'WRONGTYPE', 1, true) then
     -- The same for every key, such as a missing permission: raise it.
@@ -24,12 +24,14 @@ for i = 1, #KEYS do
     -- With HDEL as its first write, the script also runs when Redis is out of memory.
     -- It leaves v: in a slot that is moving, a key that is gone could not be written again.
     if ending == 'released' then
-      call('HDEL', key, 'f', 'h', 'o', 'l')
+      call('HDEL', key, 'f', 'm', 'h', 'o', 'l')
       -- This claim, or earlier ones, may still be on their way.
       call('HSET', key, 'v', '1', 'c', string.sub((held[4] or ' ') .. owner .. ' ', -MAX_GIVEN_UP_SIZE))
     else
       call('HDEL', key, 'o', 'l', 'c')
-      if not is_ours or held[2] ~= digest then call('HSET', key, 'v', '1', 'f', digest, 'h', hosts) end
+      if not is_ours or held[2] ~= digest then
+        call('HSET', key, 'v', '1', 'f', digest, 'm', parts, 'h', hosts)
+      end
       if ending == 'answered' then
         call('HSET', key, 's', ending, 'r', response, 'n', string.format('%d', #response))
       else

@@ -79,7 +79,7 @@ where
                 config.max_stall,
             )
             .await?;
-            response.map_or_else(|loss| reject(loss.into()), Ok)
+            Ok(response.unwrap_or_else(|loss| config.options.overrule(&recipient, loss.into())))
         })
     }
 }

@@ -36,21 +36,21 @@ pub(crate) fn is_neutral(name: &str) -> bool {
         | "proxy-connection" | "te" | "transfer-encoding" | "upgrade"
         // Browsers and other clients.
         | "accept" | "accept-charset" | "accept-encoding" | "accept-language" | "alt-used"
-        | "available-dictionary" | "dnt" | "from" | "postman-token" | "priority" | "purpose"
-        | "referer" | "save-data" | "sec-gpc" | "sec-purpose" | "upgrade-insecure-requests"
-        | "user-agent" | "x-moz" | "x-user-agent"
+        | "available-dictionary" | "dnt" | "postman-token" | "priority" | "purpose"
+        | "referer" | "save-data" | "sec-gpc" | "sec-purpose" | "sec-speculation-tags"
+        | "upgrade-insecure-requests" | "user-agent" | "x-moz" | "x-user-agent"
         // Proxies and load balancers. What they say of the host and the scheme is in the key.
         | "cdn-loop" | "forwarded" | "via" | "x-amzn-tls-cipher-suite" | "x-amzn-tls-version"
         | "x-envoy-attempt-count" | "x-envoy-decorator-operation"
         | "x-envoy-downstream-service-cluster" | "x-envoy-downstream-service-node"
         | "x-envoy-expected-rq-timeout-ms" | "x-envoy-external-address" | "x-envoy-internal"
         | "x-forwarded-for" | "x-forwarded-server" | "x-original-forwarded-for" | "x-queue-start"
-        | "x-real-ip" | "x-request-start" | "x-scheme"
+        | "x-real-ip" | "x-request-start"
         // CDNs and platforms.
         | "cf-connecting-ip" | "cf-connecting-ipv6" | "cf-ew-via" | "cf-ipcountry"
         | "cf-pseudo-ipv4" | "cf-ray" | "connect-time" | "fastly-client-ip" | "fastly-ff"
-        | "fastly-ssl" | "fly-client-ip" | "fly-forwarded-port" | "fly-forwarded-proto"
-        | "fly-forwarded-ssl" | "fly-region" | "fly-request-id" | "total-route-time"
+        | "fly-client-ip" | "fly-forwarded-port" | "fly-region" | "fly-request-id"
+        | "total-route-time"
         | "true-client-ip" | "x-amz-cf-id" | "x-azure-clientip" | "x-azure-ref"
         | "x-azure-socketip" | "x-timer" | "x-varnish"
         // Tracing.

@@ -80,7 +80,7 @@ where
                 _ => OnLoss::Cancel,
             };
             let response = serve(guard, on_loss, inner, request, config.max_stall).await?;
-            response.map_or_else(|loss| reject(loss.into()), Ok)
+            Ok(response.unwrap_or_else(|loss| config.options.overrule(&recipient, loss.into())))
         })
     }
 }

@@ -9,14 +9,15 @@ use crate::support::{HOUR, SIZES, Server, send, text, until};
 
 static RUNS: AtomicUsize = AtomicUsize::new(0);
 
-/// Each run of the handler gives another body.
+/// Each run of the handler gives another body. The versions share only what is public.
 macro_rules! site {
     ($cache:expr) => {{
         let page = async |Path(size): Path<usize>, headers: HeaderMap| {
             let (run, language) = (RUNS.fetch_add(1, Relaxed), headers.get("accept-language"));
             let tags = Extension(layers::http_cache::CacheTags::new(["pages"]));
             let body = format!("{run} {language:?} {}", text(size));
-            ([("vary", "accept-language")], tags, body)
+            let headers = [("vary", "accept-language"), ("cache-control", "public")];
+            (headers, tags, body)
         };
         let cache = $cache;
         let route = get(page).post(async || "changed");
@@ -107,4 +108,19 @@ async fn a_local_tier_hears_of_the_invalidations_that_the_other_makes() {
         }
         until("the invalidation has arrived", async || read().await != old).await;
     }
+}
+
+#[tokio::test]
+async fn a_page_that_is_not_public_is_a_miss_for_the_other_and_still_invalidated() {
+    let server = Server::start().await;
+    let (first, second) = each_version!(server, |redis| {
+        let page = get(async || RUNS.fetch_add(1, Relaxed).to_string());
+        let app: Router = Router::new().route("/", page.post(async || "changed"));
+        app.layer(cache!(redis))
+    });
+    let old = stored_page(&first, "/", "de").await;
+    assert_ne!(stored_page(&second, "/", "de").await, old);
+    assert_eq!(page(&first, "/", "de").await, old);
+    send(&second, "POST /", &[]).await;
+    assert_ne!(page(&first, "/", "de").await, old);
 }

@@ -2,11 +2,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::{Request, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::post;
 use tokio::sync::RwLock;
+use tower::ServiceExt;
 
 use crate::support::{SIZES, Server, send, text, until};
 
@@ -53,4 +55,24 @@ async fn a_key_runs_once_and_the_other_replays_it() {
         assert_eq!(other_payload.status(), 422);
     }
     assert_eq!(orders.runs.load(SeqCst), SIZES.len());
+}
+
+#[tokio::test]
+async fn a_form_that_is_sent_again_byte_for_byte_is_replayed() {
+    let server = Server::start().await;
+    let orders = Arc::<Orders>::default();
+    let (first, second) = each_version!(server, |redis| {
+        let caller = layers::Key::global();
+        let once = layers::idempotency::IdempotencyLayer::new(&redis, "orders", caller);
+        let app = Router::new().route("/{size}", post(order)).layer(once);
+        app.with_state(Arc::clone(&orders))
+    });
+    for app in [first, second] {
+        let request = Request::post("http://shop.example/10")
+            .header("idempotency-key", "k")
+            .header("content-type", "multipart/form-data; boundary=b")
+            .body(Body::from("--b\r\n\r\nnote\r\n--b--\r\n"));
+        assert_eq!(app.oneshot(request.unwrap()).await.unwrap().status(), 201);
+    }
+    assert_eq!(orders.runs.load(SeqCst), 1);
 }

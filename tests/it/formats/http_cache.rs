@@ -88,3 +88,33 @@ async fn a_response_to_a_search() {
     let search = site.post("/search").header("content-type", "a/b");
     assert_eq!(search.body("tea").send().await.text(), "page");
 }
+
+/// As [`RESPONSE`], but not public.
+const UNSHARED: &[u8] =
+    b"\x01\0\0\0\x80\x80\x80\x80\x80\x80\x01\0\0\x01\x01t\x01\xc8\x01\x01\x01a\x01b\0page";
+
+#[tokio::test]
+async fn responses_that_are_not_public() {
+    let rig = Rig::on(Backend::private().patient(), |layer| layer).await;
+    let alices = b"o*:lJG00PIYP8yTX174MRJT-k9foj6BIakI";
+    put(&rig.backend, "/me", "site.test", alices, UNSHARED);
+    put(&rig.backend, "/plain", "site.test", b"o*:", UNSHARED);
+    assert_eq!(rig.a.text("/me | x-api-key: alice").await, "page");
+    assert_eq!(rig.a.text("/plain").await, "page");
+    assert!(!rig.a.hits("/me").await);
+    assert!(!rig.a.hits("/plain | x-api-key: alice").await);
+
+    // Nothing says whose API key these were made for.
+    for (path, label) in [("/n", b"n"), ("/a", b"a")] {
+        put(&rig.backend, path, "site.test", label, UNSHARED);
+        assert!(!rig.a.hits(path).await);
+    }
+}
+
+#[tokio::test]
+async fn a_response_for_a_host_that_a_proxy_reports() {
+    let rig = Rig::on(Backend::private().patient(), |layer| layer).await;
+    let partition = "site.test%0Ar%1Ax-forwarded-host%3Aacme.test";
+    put(&rig.backend, "/", partition, b"p", RESPONSE);
+    assert_eq!(rig.a.text("/ | x-forwarded-host: acme.test").await, "page");
+}

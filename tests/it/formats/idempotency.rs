@@ -53,3 +53,26 @@ async fn a_record_of_a_later_format_survives_and_nothing_runs() {
     let later = [FORMAT, PAYLOAD, ("s", b"answered"), ("r", b"\x02later")];
     assert_eq!(repeat_after(&later).await.status, 500);
 }
+
+#[tokio::test]
+async fn a_record_with_its_host_and_the_parts_of_its_form() {
+    let backend = Backend::shared();
+    let layer = IdempotencyLayer::new(&backend.connect().await, "orders", Key::global());
+    let site = Site::axum(Router::new().fallback(async || "ran").layer(layer)).await;
+    let key = format!("{}:idem1:orders:{{{SCOPED_KEY}}}", backend.prefix());
+    let record: [(&str, &[u8]); 6] = [
+        FORMAT,
+        PAYLOAD,
+        ("m", b"U_0cFYAKygXGMNyCisyGxBkAQmbL0syV"),
+        ("h", b"N4N3xI3W_EhMD9nkmVRnIP42o7Dfc6_S"),
+        ("s", b"answered"),
+        ("r", b"\x01\xc9\x01\0\0order 7"),
+    ];
+    backend.run(("HSET", &key, &record));
+    for (host, status) in [("site.test", 201), ("other.test", 422)] {
+        let call = site.post("/orders?q").header("idempotency-key", "k");
+        let call = call.header("content-type", "multipart/form-data; boundary=b");
+        let call = call.header("host", host).body("--b\r\n\r\nbody\r\n--b--");
+        assert_eq!(call.send().await.status, status);
+    }
+}

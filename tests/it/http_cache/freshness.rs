@@ -204,6 +204,7 @@ async fn extreme_options_and_odd_names_work() {
         .stale_if_error(Duration::MAX)
         .stale_while_revalidate(Duration::MAX)
         .max_wait(Duration::MAX)
+        .ignore_headers(["x-reply"])
         .max_response_size(usize::MAX);
     let replica = Replica::new(layer, Origin::default().router()).await;
     replica.ask("/ | > age: 99999999999999999999999").await;

@@ -215,3 +215,31 @@ async fn a_signed_in_call_is_cached_for_its_user() {
         );
     }
 }
+
+#[tokio::test]
+async fn metadata_that_may_be_a_login_keeps_calls_apart() {
+    let layer = layer(&Backend::shared().connect().await).for_grpc([GREET]);
+    let (_site, client) = serve(layer, counting()).await;
+    for round in ["1", "2"] {
+        for (name, value, expected) in [
+            ("x-api-key", "alice", "a 1"),
+            ("x-api-key", "bob", "a 2"),
+            ("x-request-id", round, "a 3"),
+            ("x-forwarded-host", "acme.test", "a 4"),
+        ] {
+            let mut request = Request::new(Text::new("a"));
+            request.metadata_mut().insert(name, value.parse().unwrap());
+            request.set_timeout(std::time::Duration::from_secs(60) * round.parse().unwrap());
+            let response = client.call(GREET, request).await.unwrap();
+            assert_eq!(response.get_ref().text, expected, "{name}: {value}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_layer_without_methods_fails_its_calls() {
+    let layer = layer(&Backend::shared().connect().await).for_grpc([""; 0]);
+    let (_site, client) = serve(layer, counting()).await;
+    let status = client.call(GREET, Text::new("a")).await.unwrap_err();
+    assert_eq!(status.code(), Code::Internal);
+}

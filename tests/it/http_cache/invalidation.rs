@@ -110,7 +110,7 @@ async fn a_successful_write_invalidates_what_it_names() {
         ("DELETE /items/7", true),
         ("PATCH /items/007 | x-status: 303", true),
         ("PUT /items/7 | x-status: 409", false),
-        ("PUT /items/7 | x-skip: 1", false),
+        ("PUT /items/7 | x-skip: 1", true),
         ("POST /items | > location: /items/7#top", true),
         ("POST /items | > location: https://SITE.test/items/7", true),
         ("POST /items | > location: //other.test/items/7", false),

@@ -20,6 +20,7 @@ async fn assert_apart(rig: &Rig, requests: &[&str]) {
 
 #[tokio::test]
 async fn variants_stay_apart() {
+    const VARIED: &str = "> cache-control: public | > vary: X-Kind | > vary: accept-language";
     let local = Rig::with(|layer| layer.local_tier(LocalTier::new(1 << 20))).await;
     for rig in [Rig::new().await, local] {
         let requests = [
@@ -28,7 +29,7 @@ async fn variants_stay_apart() {
             "x-kind: a",
             "x-kind: a | accept-language: de",
         ]
-        .map(|lines| format!("/ | > vary: X-Kind | > vary: accept-language | {lines}"));
+        .map(|lines| format!("/ | {VARIED} | {lines}"));
         assert_apart(&rig, &requests.each_ref().map(String::as_str)).await;
         assert_eq!(
             rig.b.text("/ | x-kind: a | x-kind: b | x-other: 1").await,
@@ -36,7 +37,7 @@ async fn variants_stay_apart() {
         );
         assert_eq!(
             status(&rig.b.ask("/ | x-kind: c").await),
-            "fwd=vary-miss; stored"
+            "fwd=vary-miss; stored; detail=\"x-kind\""
         );
     }
 }

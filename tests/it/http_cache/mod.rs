@@ -2,6 +2,7 @@
 
 mod bodies;
 mod flights;
+mod foreign;
 mod freshness;
 mod grpc;
 mod invalidation;
@@ -13,8 +14,10 @@ mod options;
 mod outage;
 mod privacy;
 pub(crate) mod rig;
+mod routing;
 mod searches;
 mod slow_clients;
 mod spellings;
 mod stored;
 mod validation;
+mod visitors;

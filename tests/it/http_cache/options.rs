@@ -57,3 +57,13 @@ async fn an_option_that_can_never_take_effect_is_an_error() {
             .all(|name| ignoring(name).is_ok())
     );
 }
+
+#[tokio::test]
+async fn a_header_that_cannot_be_ignored_is_an_error_at_start_up_and_on_use() {
+    for name in ["Cookie", "authorization", "x-forwarded-host", "*-id", "a b"] {
+        let rig = Rig::with(|layer| layer.ignore_headers([name])).await;
+        assert_eq!(rig.a.ask("/").await.status, 500, "{name}");
+        let layer = layer(&rig.backend.connect().await).ignore_headers([name]);
+        assert_eq!(layer.validate().unwrap_err().kind(), ErrorKind::Config);
+    }
+}

@@ -164,7 +164,8 @@ mod sessions {
     #[tokio::test]
     async fn the_sessions_user_can_key_the_cache() {
         let redis = Backend::shared().connect().await;
-        let cache = layer(&redis).key_by_user(Session::user_key());
+        let cache = layer(&redis).ignore_headers(["x-echo"]);
+        let cache = cache.key_by_user(Session::user_key());
         let session = SessionLayer::new(&redis).preload();
         let site = Site::axum(router().layer((session, cache.clone()))).await;
         let (ann, bob) = (sign_in(&site, "ann").await, sign_in(&site, "bob").await);

@@ -18,8 +18,10 @@ use crate::support::{Backend, Reply, Site, eventually};
 pub(crate) const TTL: Duration = Duration::from_secs(600);
 
 /// Nobody gives up waiting, so a request that waits when it should not fails its test.
+/// The headers that steer the [`Origin`] do not tell requests apart.
 pub(crate) fn layer(redis: &Redis) -> CacheLayer {
-    CacheLayer::new(redis, "pages", TTL).max_wait(TTL)
+    let layer = CacheLayer::new(redis, "pages", TTL).max_wait(TTL);
+    layer.ignore_headers(["x-hold", "x-reply", "x-status", "x-tag"])
 }
 
 /// The body is `call N`. A request's `x-status`, `x-tag` and `x-reply: name: value` shape the

@@ -43,7 +43,7 @@ async fn an_entry_without_a_tag_for_its_url_is_invalidated_by_likely_spellings()
             &rig.backend,
             &sent.replace('%', "%25"),
             "site.test",
-            b"n",
+            b"p",
             RESPONSE,
         );
         assert_eq!(rig.a.text(sent).await, "page");
@@ -69,12 +69,15 @@ async fn a_response_that_read_the_session_opens_for_that_user() {
         .fallback("new")
         .layer((sessions.clone(), cache));
     let site = Site::axum(router).await;
-    let (label, value) = (
-        b"n@user:YY4EyUMjH1BDxv_A1AFian50OUZhEG8I",
-        [b"\x02\x01\x04user", RESPONSE].concat(),
-    );
-    put(&backend, "/", "site.test%0Au%082%3Aglobal", label, &value);
-    for (user, expected) in [("ann", "page"), ("bob", "new")] {
+    let value = [b"\x02\x01\x04user", RESPONSE].concat();
+    let released = b"n@user:YY4EyUMjH1BDxv_A1AFian50OUZhEG8I";
+    let current = b"o@user,*:dXqKxqTSRj2YBoaR7oNwtt-iaLvzObiG";
+    for (label, user, expected) in [
+        (&released[..], "ann", "new"),
+        (current, "ann", "page"),
+        (current, "bob", "new"),
+    ] {
+        put(&backend, "/", "site.test%0Au%082%3Aglobal", label, &value);
         let cookie = sign_in(&sessions, "", user).await;
         assert_eq!(
             site.get("/").header("cookie", cookie).send().await.text(),

@@ -169,7 +169,7 @@ async fn a_stale_response_covers_an_error_of_the_service() {
         let response = Response::builder().header("cache-control", "max-age=0, stale-if-error=600");
         Ok(response.body(Body::from("page")).unwrap())
     };
-    let cache = layer(&Backend::shared().connect().await);
+    let cache = layer(&Backend::shared().connect().await).ignore_headers(["x-fail", "x-work"]);
     let service = ServiceBuilder::new().layer(cache).service_fn(origin);
     let call = |header| {
         let request = Request::get("/").header(header, 1).body(Body::empty());

@@ -55,7 +55,7 @@ async fn a_server_error_is_replayed_unless_it_frees_the_key() {
     let (_backend, a, b) = orders
         .replicas(|layer| layer.release_if(|response| response.status == 502))
         .await;
-    for (status, is_replayed) in [("500", true), ("402", true), ("502", false), ("429", false)] {
+    for (status, is_replayed) in [("500", true), ("402", true), ("429", true), ("502", false)] {
         let (first, repeat) = (order(&a, status).await, order(&b, status).await);
         assert_eq!(repeat.status.as_str(), status);
         assert_eq!(first.body == repeat.body, is_replayed, "{status}");
@@ -175,4 +175,18 @@ async fn fields_about_the_first_request_are_not_replayed() {
         assert!(first.header(name).is_some() && repeat.header(name).is_none());
     }
     assert_eq!(repeat.header("location").unwrap(), "/7");
+}
+
+#[tokio::test]
+async fn a_replayed_failure_does_not_ask_for_a_retry() {
+    let orders = Orders::answering(|_, request| {
+        let key = request.headers()["idempotency-key"].as_bytes();
+        (StatusCode::from_bytes(key).unwrap(), [("retry-after", "5")])
+    });
+    let (_backend, a, b) = orders.replicas(|layer| layer).await;
+    for (status, stays) in [("429", false), ("503", false), ("202", true)] {
+        assert!(order(&a, status).await.header("retry-after").is_some());
+        let repeat = order(&b, status).await;
+        assert_eq!(repeat.header("retry-after").is_some(), stays, "{status}");
+    }
 }

@@ -1,9 +1,9 @@
 //! Redis failing.
 
-use redis_layers::OnFailure;
+use redis_layers::{IdempotencyLayer, Key, OnFailure};
 
 use super::rig::*;
-use crate::support::{Admin, Backend, FaultProxy, Link, TestCluster};
+use crate::support::{Admin, Backend, FaultProxy, Link, Log, Site, TestCluster};
 
 #[tokio::test]
 async fn without_redis_nothing_runs_unless_that_is_allowed() {
@@ -104,4 +104,24 @@ async fn every_claim_that_was_given_up_is_remembered() {
     })
     .await;
     assert_eq!(settled(&site, "k").await.text(), "1");
+}
+
+#[tokio::test]
+async fn a_server_that_may_evict_records_is_refused_unless_accepted() {
+    let arguments = ["--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru"];
+    let (backend, orders) = (Backend::private_with(&arguments).patient(), Orders::new());
+    let log = Log::capture();
+    for on_failure in [OnFailure::Refuse, OnFailure::Allow] {
+        let site = orders.serve(&backend, |it| it.on_failure(on_failure)).await;
+        assert_eq!(order(&site, "k").await.status, 500);
+    }
+    assert_eq!((orders.runs(), log.count("accept_eviction(true)")), (0, 2));
+
+    let redis = backend.builder().accept_eviction(true);
+    let redis = redis.connect(backend.url()).await.unwrap();
+    let once = IdempotencyLayer::new(&redis, "orders", Key::global());
+    let site = Site::axum(orders.router().layer(once)).await;
+    for _ in 0..2 {
+        assert_eq!(order(&site, "k").await.text(), "1");
+    }
 }

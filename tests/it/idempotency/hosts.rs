@@ -61,6 +61,17 @@ async fn a_grpc_call_runs_once_and_refusals_have_their_codes() {
     assert_eq!(call(None, "a").await, Err(Code::InvalidArgument));
 }
 
+#[tokio::test]
+async fn a_grpc_call_to_another_authority_is_refused() {
+    let echo = grpc::greeter(async |request| Ok(request.into_inner().into()));
+    let (site, _) = grpc::serve(layer(Key::global()).await, echo).await;
+    for (host, code) in [("acme.test", 0), ("globex.test", 9), ("acme.test", 0)] {
+        let call = site.post(grpc::BOOK).header("idempotency-key", "k");
+        let reply = call.header("host", host).grpc(b"").send().await;
+        assert_eq!(reply.grpc_status(), Some(code), "{host}");
+    }
+}
+
 #[cfg(feature = "session")]
 mod with_sessions {
     use axum::Router;

@@ -59,6 +59,15 @@ async fn the_host_is_one_caller_on_both_versions_of_http() {
 }
 
 #[tokio::test]
+async fn one_layer_on_a_router_and_on_its_route_counts_once() {
+    let once = layer().await;
+    let site = Site::axum(Orders::new().router().layer(once.clone()).layer(once)).await;
+    for _ in 0..2 {
+        assert_eq!(order(&site, "k").await.text(), "1");
+    }
+}
+
+#[tokio::test]
 async fn a_tunnel_passes_through_unread() {
     let router = Orders::new().router().layer(layer().await);
     let open = Body::from_stream(stream::pending::<Result<String, String>>());
@@ -162,15 +171,48 @@ async fn a_grpc_fingerprint_gets_the_bare_message_unless_that_is_compressed() {
 
 #[cfg(feature = "lock")]
 mod with_locks {
-    use redis_layers::LockLayer;
-    use redis_layers::lock::Locker;
+    use redis_layers::lock::{ConcurrencyLayer, Locker};
+    use redis_layers::{LockLayer, OnFailure};
     use tonic::{Code, Status};
 
     use super::*;
     use crate::support::Admin;
 
     #[tokio::test]
-    async fn a_grpc_method_that_was_busy_or_exhausted_runs_again() {
+    async fn a_handler_that_charged_and_then_was_busy_does_not_charge_again() {
+        let locker = Locker::new(&Backend::shared().connect().await, "rooms");
+        let guard = locker.try_lock("7").await.unwrap();
+        let charges = Arc::new(AtomicU64::new(0));
+        let counted = Arc::clone(&charges);
+        let pay = post(async move || {
+            counted.fetch_add(1, SeqCst);
+            locker.try_lock("7").await.map(drop)
+        });
+        let site = Site::axum(Router::new().route("/orders", pay).layer(layer().await)).await;
+        assert_eq!(order(&site, "k").await.status, 409);
+        drop(guard);
+        let repeat = order(&site, "k").await;
+        assert_eq!(repeat.header("idempotent-replayed").unwrap(), "true");
+        assert_eq!(
+            (repeat.header("retry-after"), charges.load(SeqCst)),
+            (None, 1)
+        );
+    }
+
+    #[tokio::test]
+    async fn a_refusal_that_the_handler_met_in_a_call_of_its_own_frees_no_key() {
+        let redis = Backend::shared().connect().await;
+        let lock = LockLayer::new(&redis, "rooms", Key::header("room"));
+        let other = Orders::new().router().layer(lock);
+        let pay = post(async move || other.oneshot(Request::new(Body::empty())).await);
+        let site = Site::axum(Router::new().route("/orders", pay).layer(layer().await)).await;
+        assert_eq!(order(&site, "k").await.status, 400);
+        let repeat = order(&site, "k").await;
+        assert_eq!(repeat.header("idempotent-replayed").unwrap(), "true");
+    }
+
+    #[tokio::test]
+    async fn a_grpc_method_that_failed_runs_again_only_if_that_is_asked_for() {
         let locker = Locker::new(&Backend::shared().connect().await, "rooms");
         let _guard = locker.try_lock("7").await.unwrap();
         let runs = Arc::new(AtomicU64::new(0));
@@ -184,24 +226,48 @@ mod with_locks {
                     "exhausted" => return Err(Status::resource_exhausted("later")),
                     _ => {}
                 }
-                Err(Status::aborted("half done"))
+                Err(Status::unavailable("nothing was done"))
             }
         });
-        let (_site, client) = grpc::serve(layer().await, book).await;
-        for (text, code, expected_runs) in [
-            ("busy", Code::Aborted, 2),
-            ("exhausted", Code::ResourceExhausted, 2),
-            ("aborted", Code::Aborted, 1),
+        let once = layer().await.release_if(|response| response.status == 503);
+        let (_site, client) = grpc::serve(once, book).await;
+        for (text, code, expected_runs, pushback) in [
+            ("busy", Code::Aborted, 1, Some("-1")),
+            ("exhausted", Code::ResourceExhausted, 1, Some("-1")),
+            ("unavailable", Code::Unavailable, 2, None),
         ] {
-            for _ in 0..2 {
+            let call = async || {
                 let mut request = tonic::Request::new(Text::new(text));
-                request
-                    .metadata_mut()
-                    .insert("idempotency-key", text.parse().unwrap());
-                assert_eq!(client.call(BOOK, request).await.unwrap_err().code(), code);
-            }
+                let metadata = request.metadata_mut();
+                metadata.insert("idempotency-key", text.parse().unwrap());
+                client.call(BOOK, request).await.unwrap_err()
+            };
+            let (first, repeat) = (call().await, call().await);
+            assert_eq!((first.code(), repeat.code()), (code, code));
+            let found = repeat.metadata().get("grpc-retry-pushback-ms");
+            assert_eq!(found.map(|it| it.to_str().unwrap()), pushback, "{text}");
             assert_eq!(runs.swap(0, SeqCst), expected_runs, "{text}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_grpc_call_that_an_inner_lock_refused_runs_later() {
+        let redis = Backend::shared().connect().await;
+        let guard = Locker::new(&redis, "rooms").try_lock("7").await.unwrap();
+        let lock = LockLayer::new(&redis, "rooms", Key::header("room"));
+        let echo = grpc::greeter(async |request| Ok(request.into_inner().into()));
+        let (site, _) = grpc::serve((layer().await, lock), echo).await;
+        let call = async |room: &str| {
+            let call = site.post(BOOK).header("idempotency-key", "k");
+            call.header("room", room)
+                .grpc(b"")
+                .send()
+                .await
+                .grpc_status()
+        };
+        assert_eq!(call("7").await, Some(10));
+        assert_eq!(call("8").await, Some(0));
+        drop(guard);
     }
 
     #[tokio::test]
@@ -212,6 +278,23 @@ mod with_locks {
         assert_eq!(order(&site, "k").await.status, 400);
         let call = site.post("/orders").header("idempotency-key", "k");
         assert_eq!(call.header("room", "7").send().await.text(), "1");
+    }
+
+    #[tokio::test]
+    async fn a_permit_that_is_lost_while_the_handler_runs_frees_no_key() {
+        let (backend, orders) = (Backend::shared(), Orders::new());
+        let permits = ConcurrencyLayer::new(&backend.connect().await, "rooms", 1, Key::global())
+            .lease(Duration::from_millis(1500))
+            .on_failure(OnFailure::Refuse);
+        let site = Site::axum(orders.router().layer((layer().await, permits))).await;
+        orders.hold(true);
+        let call = tokio::spawn(order(&site, "k"));
+        orders.until_runs(1).await;
+        backend.run(("DEL", &backend.keys()[0]));
+        assert_eq!(call.await.unwrap().status, 503);
+        orders.hold(false);
+        assert_eq!(order(&site, "k").await.status, 503);
+        assert_eq!(orders.runs(), 1);
     }
 
     #[tokio::test]

@@ -5,5 +5,6 @@ mod failures;
 mod hosts;
 mod keys;
 mod layers;
+mod payloads;
 mod rig;
 mod stalls;
