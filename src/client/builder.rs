@@ -37,10 +37,12 @@ pub struct RedisBuilder {
     pub(super) certificates: super::tls::Certificates,
 }
 
+pub(crate) const DEFAULT_PREFIX: &str = "rl";
+
 impl Default for RedisBuilder {
     fn default() -> Self {
         Self {
-            prefix: "rl".to_owned(),
+            prefix: DEFAULT_PREFIX.to_owned(),
             config: Config {
                 timeout: Duration::from_millis(500),
                 pool_size: 1,

@@ -57,6 +57,8 @@ mod url_options;
 
 pub(crate) use arrears::{Account, Arrears};
 pub(crate) use batch::{Batch, Batcher, LARGE};
+#[cfg(feature = "tower-sessions015")]
+pub(crate) use builder::DEFAULT_PREFIX;
 pub use builder::RedisBuilder;
 pub(crate) use call::Call;
 pub(crate) use coalesce::Coalescer;

@@ -73,6 +73,17 @@ pub(crate) fn has_extension(extensions: &Extensions, is_wanted: impl Fn(&str) ->
     !extensions.is_empty() && write!(Search(is_wanted), "{extensions:?}").is_err()
 }
 
+/// Whether a tonic handler made this response of one of the crate's errors.
+#[cfg(feature = "session")]
+pub(crate) fn has_failed_status(response: &Extensions) -> bool {
+    #[cfg(feature = "tonic014")]
+    if let Some(status) = response.get::<tonic::Status>() {
+        return std::error::Error::source(status).is_some_and(|cause| cause.is::<Error>());
+    }
+    let _ = response;
+    false
+}
+
 /// Lets tonic's `add_service` take a service that a layer has wrapped.
 macro_rules! named_service {
     ($service:ident) => {

@@ -89,8 +89,12 @@ where
             let (_connected, disconnect) = oneshot::channel();
             let lost = Holds::retain(&parts.extensions);
             let cancellation = cancellation(lost, disconnect, config.max_detached);
+            #[cfg(feature = "session")]
+            let session = parts.extensions.get::<crate::Session>().cloned();
             let handler = async move { inner.call(Request::from_parts(parts, body)).await };
             let handler = handler.map_ok(|response| response.map(ResponseBody::inner));
+            #[cfg(feature = "session")]
+            let handler = crate::session::saving_after(session, recipient.clone(), handler);
             let run = run_once(
                 Arc::clone(&config),
                 recipient.clone(),

@@ -116,6 +116,11 @@ impl Options {
         self.on_reject = Some(Arc::new(render));
     }
 
+    #[cfg(feature = "session")]
+    pub(crate) fn has_on_reject(&self) -> bool {
+        self.on_reject.is_some()
+    }
+
     pub(crate) fn recipient(&self, request: &Parts) -> Recipient {
         Recipient {
             protocol: Protocol::of(&request.headers),

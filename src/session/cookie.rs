@@ -8,6 +8,9 @@ use http::header::COOKIE;
 
 use crate::error::{Error, Result};
 
+/// No browser keeps a cookie for longer.
+pub(super) const MAX_COOKIE_LIFETIME: Duration = Duration::from_secs(400 * 24 * 3600);
+
 /// When a browser sends the cookie with a request that another site started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -24,13 +27,14 @@ pub enum SameSite {
 ///
 /// By default the cookie is `__Host-session` with `HttpOnly`, `Secure`, `SameSite=Lax`, `Path=/`
 /// and a `Max-Age` equal to the session's time to live.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SessionCookie {
     name: Option<String>,
     domain: Option<String>,
     path: String,
     same_site: SameSite,
     is_secure: bool,
+    is_partitioned: bool,
     is_persistent: bool,
 }
 
@@ -49,6 +53,7 @@ impl SessionCookie {
             path: "/".into(),
             same_site: SameSite::Lax,
             is_secure: true,
+            is_partitioned: false,
             is_persistent: true,
         }
     }
@@ -91,6 +96,15 @@ impl SessionCookie {
         self
     }
 
+    /// With `true`, the cookie is `Partitioned`: a page in another site's frame gets a session for
+    /// each site that embeds it, also where third-party cookies are blocked. It needs
+    /// [`SameSite::None`].
+    #[must_use]
+    pub fn partitioned(mut self, is_partitioned: bool) -> Self {
+        self.is_partitioned = is_partitioned;
+        self
+    }
+
     /// With `false`, the cookie has no `Max-Age` and ends when the browser closes, unless the
     /// sign-in was [remembered](super::SignIn::remember_for). Redis enforces the timeouts anyway.
     #[must_use]
@@ -99,7 +113,7 @@ impl SessionCookie {
         self
     }
 
-    /// Refuses settings with which a browser would silently drop the cookie.
+    /// Refuses settings with which a browser would silently drop the cookie, or never send it.
     pub(super) fn resolve(&self, layer_name: &str) -> Result<CookieFormat> {
         let is_host_only = self.domain.is_none() && self.path == "/";
         let prefix = match (self.is_secure, is_host_only) {
@@ -114,23 +128,30 @@ impl SessionCookie {
             (1..=1024).contains(&text.len())
                 && text.bytes().all(|b| b.is_ascii_graphic() && b != b';')
         };
+        let is_label = |label: &str| {
+            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+            !label.is_empty() && label.bytes().all(is_allowed)
+        };
+        let is_host = |domain: &str| {
+            is_attribute(domain) && domain.trim_matches('.').split('.').all(is_label)
+        };
         // Cookie names and header names are both HTTP tokens.
         let mistake = if name.len() > 1024 || http::HeaderName::try_from(&name).is_err() {
             "its name must be an HTTP token; set one with `SessionCookie::name`"
         } else if !self.path.starts_with('/') || !is_attribute(&self.path) {
             "its path must start with `/` and be printable ASCII without `;`"
-        } else if self
-            .domain
-            .as_deref()
-            .is_some_and(|domain| !is_attribute(domain) || domain.contains([':', '/']))
-        {
-            "its domain must be an ASCII host name without a scheme or port"
+        } else if self.path.contains(['?', '#', '*', '{', '}']) {
+            "its path must be a plain prefix such as `/app`, without a pattern or a query"
+        } else if !self.domain.as_deref().is_none_or(is_host) {
+            "its domain must be one ASCII host name without a scheme, a port or a `*`"
         } else if lower_case.starts_with("__host-") && !(self.is_secure && is_host_only) {
             "a `__Host-` cookie must be secure, with the path `/` and no domain"
         } else if lower_case.starts_with("__secure-") && !self.is_secure {
             "a `__Secure-` cookie must be secure"
         } else if self.same_site == SameSite::None && !self.is_secure {
             "`SameSite::None` needs a secure cookie"
+        } else if self.is_partitioned && self.same_site != SameSite::None {
+            "a partitioned cookie reaches another site's frame only with `.same_site(SameSite::None)`"
         } else {
             return Ok(self.format(name));
         };
@@ -139,29 +160,12 @@ impl SessionCookie {
         )))
     }
 
-    /// Fails for a domain or path that no request can match.
-    pub(super) fn check_effect(&self) -> Result<()> {
-        let is_label = |label: &str| {
-            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-            !label.is_empty() && label.bytes().all(is_allowed)
-        };
-        let is_host = |domain: &str| domain.trim_matches('.').split('.').all(is_label);
-        let mistake = if !self.domain.as_deref().is_none_or(is_host) {
-            "its domain must be one host name, which covers its subdomains without a `*`"
-        } else if self.path.contains(['?', '#', '*', '{', '}']) {
-            "its path must be a plain prefix such as `/app`, without a pattern or a query"
-        } else {
-            return Ok(());
-        };
-        Err(Error::config(format!(
-            "the session cookie is set up wrongly: {mistake}"
-        )))
-    }
-
     fn format(&self, name: String) -> CookieFormat {
+        let side_name = format!("{name}.cross-site");
         let mut template = Cookie::build((name, ""))
             .http_only(true)
             .secure(self.is_secure)
+            .partitioned(self.is_partitioned)
             .path(self.path.clone())
             .same_site(match self.same_site {
                 SameSite::Strict => cookie::SameSite::Strict,
@@ -173,6 +177,8 @@ impl SessionCookie {
         }
         CookieFormat {
             template: template.build(),
+            side_name,
+            same_site: self.same_site,
             is_persistent: self.is_persistent,
         }
     }
@@ -182,12 +188,22 @@ impl SessionCookie {
 #[derive(Clone, Debug)]
 pub(super) struct CookieFormat {
     template: Cookie<'static>,
+    /// Of the cookie that stands in for this one where a browser may have withheld it.
+    pub(super) side_name: String,
+    pub(super) same_site: SameSite,
     is_persistent: bool,
 }
 
 impl CookieFormat {
     pub(super) fn name(&self) -> &str {
         self.template.name()
+    }
+
+    /// The same settings, under the side name.
+    pub(super) fn side(&self) -> Self {
+        let mut side = self.clone();
+        side.template.set_name(self.side_name.clone());
+        side
     }
 
     pub(super) fn setting(&self, value: &str, ttl: Duration, is_remembered: bool) -> String {

@@ -11,6 +11,7 @@ use http::request::Parts;
 
 use super::cache_headers::Part;
 use super::handle::Session;
+use super::service::Refusing;
 use super::transport::Transport;
 use crate::middleware::{Rejection, RejectionKind};
 
@@ -96,7 +97,7 @@ fn nobody(session: &Session) -> Rejection {
 }
 
 fn refuse(session: &Session, request: &Parts, rejection: Rejection) -> Response {
-    let options = &session.0.config.options;
+    let options = &Refusing::of(&request.extensions, &session.0).options;
     let response = options.reject::<Body>(request, rejection);
     response.map(Body::new)
 }

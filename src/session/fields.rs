@@ -118,6 +118,26 @@ impl Fields {
         };
     }
 
+    /// Sets the fields of `other` that are absent here, unless this request has removed them.
+    /// The save checks their size.
+    pub(super) fn fill_from(&mut self, other: &Self) {
+        for (name, value) in other.values.iter() {
+            if self.get(name).is_none() && !self.is_changed(name) {
+                self.observe(name, Some(value.clone()));
+                self.changed.insert(name.clone());
+            }
+        }
+    }
+
+    /// Keeps only this request's own changes.
+    pub(super) fn forget_loaded(&mut self) {
+        for name in self.names() {
+            if !self.changed.contains(&name) {
+                self.observe(&name, None);
+            }
+        }
+    }
+
     /// Notes how a write of the field ended, and passes that on.
     pub(super) fn note<T>(&mut self, name: &str, written: Result<T>) -> Result<T> {
         match &written {

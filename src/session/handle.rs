@@ -45,7 +45,7 @@ impl Session {
     pub fn for_test(redis: &crate::Redis) -> Self {
         let (mut request, ()) = http::Request::new(()).into_parts();
         let config = super::SessionLayer::new(redis).config;
-        Self(Arc::new(Visit::new(config, Vec::new(), &mut request)))
+        Self(Arc::new(Visit::new(config, Vec::new(), None, &mut request)))
     }
 
     /// The value of a field. A value of another type is a [`Codec`](ErrorKind::Codec) error.
@@ -71,7 +71,7 @@ impl Session {
         let json = encode(name, &value);
         async move {
             let mut state = self.0.write().await?;
-            let set = json.and_then(|json| state.fields.set(name, json, self.0.config.max_size));
+            let set = json.and_then(|json| state.fields.set(name, json, self.0.config.max_size()));
             state.fields.note(name, set)
         }
     }
@@ -82,9 +82,14 @@ impl Session {
         Ok(())
     }
 
-    /// Removes all fields. The ID and the signed-in user stay.
+    /// Removes all fields, and logs a signed-in user out as [`destroy`](Self::destroy) does. An
+    /// anonymous visitor keeps the ID.
     pub async fn clear(&self) -> Result<()> {
-        self.0.write().await?.fields.clear();
+        let unfinished = self.0.begin();
+        if unfinished.finish(self.0.change().await)?.can_log_out() {
+            return self.destroy().await;
+        }
+        self.0.write().await?.clear();
         Ok(())
     }
 
@@ -142,7 +147,7 @@ impl Session {
             return Ok(0);
         };
         let (sessions, unfinished) = (&self.0.config.sessions, self.0.begin());
-        unfinished.require(sessions.revoke_others(user, &stored.public_id).await)
+        unfinished.require(sessions.revoke_beside(user, &stored.public_id).await)
     }
 
     /// Writes the changes so far now, whatever the response will be.

@@ -21,6 +21,7 @@ use tokio::time::Instant;
 use tower_sessions_core::session::{Id, Record as OldRecord};
 
 use super::config::Config;
+use super::cookie::CookieFormat;
 use super::fields::{Changes, Fields};
 use super::migration::Migration;
 use super::record::Record;
@@ -29,8 +30,12 @@ use super::sign_in::SignIn;
 use super::state::{State, count};
 use super::token::Token;
 use super::transport::Notice;
+use super::visit::CURRENT;
 use crate::client::{KeyName, millis};
 use crate::error::{ErrorKind, Result};
+
+/// An old session moves whole. Over the layer's limit it can shrink, but not grow.
+const NO_LIMIT: usize = usize::MAX;
 
 /// The old session that a request names. It has no `Debug`, so that the ID cannot be logged.
 pub(super) struct OldSession {
@@ -124,7 +129,8 @@ impl Import<'_> {
         if record.as_ref().is_some_and(|it| it.verifier != verifier) {
             return Ok(None);
         }
-        let (sign_in, fields) = migration.convert(old).await?;
+        // The request's session is being loaded, so a revocation in there must not wait for it.
+        let (sign_in, fields) = CURRENT.scope(None, migration.convert(old)).await?;
         if record.is_none() {
             self.create(sign_in.as_ref(), fields).await?;
             record = load().await?;
@@ -142,7 +148,11 @@ impl Import<'_> {
     }
 
     async fn create(&self, sign_in: Option<&SignIn>, fields: HashMap<String, Value>) -> Result<()> {
-        let (config, changes) = (self.config, self.fitting(fields));
+        let (config, mut kept) = (self.config, Fields::default());
+        for (name, value) in fields {
+            kept.set(&name, value.to_string().into(), NO_LIMIT)?;
+        }
+        let changes = kept.take_changes();
         if sign_in.is_none() && changes.is_empty() {
             return Ok(());
         }
@@ -151,11 +161,12 @@ impl Import<'_> {
         let plan = Plan {
             if_absent: true,
             verifier: Some(self.token.verifier()),
-            idle: Some(millis(remember_for.unwrap_or(config.idle_timeout))),
-            lifetime: Some(millis(remember_for.unwrap_or(config.absolute_timeout))),
+            idle: Some(millis(remember_for.unwrap_or(config.idle_timeout()))),
+            lifetime: Some(millis(remember_for.unwrap_or(config.absolute_timeout()))),
             remembered: remember_for.is_some(),
             user: sign_in.map(|details| &*details.user),
             grant: Some(&grant),
+            cookie: config.cookie().map(CookieFormat::name),
             label: sign_in.and_then(|details| details.label.as_deref()),
             ..Plan::default()
         };
@@ -163,24 +174,6 @@ impl Import<'_> {
             count(config, "imported");
         }
         Ok(())
-    }
-
-    /// Smallest first. Refusing a session that is too large would lock its visitor out.
-    fn fitting(&self, fields: HashMap<String, Value>) -> Changes {
-        let mut encoded = Vec::from_iter(fields.iter().map(|(name, it)| (name, it.to_string())));
-        encoded.sort_by_key(|(name, json)| name.len() + json.len());
-        let (mut kept, mut dropped) = (Fields::default(), 0);
-        for (name, json) in encoded {
-            dropped += usize::from(kept.set(name, json.into(), self.config.max_size).is_err());
-        }
-        if dropped > 0 {
-            tracing::warn!(
-                layer = %self.config.options.name,
-                dropped,
-                "an old session is over `max_session_size`, and is moved without its largest fields"
-            );
-        }
-        kept.take_changes()
     }
 
     async fn admit(&self, record: &Record) -> Result<bool> {
@@ -196,7 +189,7 @@ impl Import<'_> {
         let idle = if record.is_remembered {
             Duration::MAX
         } else {
-            self.config.idle_timeout
+            self.config.idle_timeout()
         };
         let plan = Plan {
             verifier: Some(token.verifier()),
@@ -214,7 +207,7 @@ impl Import<'_> {
         let save = Save {
             key: self.key.clone(),
             verifier,
-            max_size: self.config.max_size,
+            max_size: NO_LIMIT,
             changes,
             plan: plan.encode()?,
         };

@@ -8,7 +8,7 @@ use super::cookie::SessionCookie;
 use super::transport::TransportChoice;
 use super::users::Sessions;
 use crate::client::Redis;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::middleware::{Options, layer_options};
 
 /// Gives each request a [`Session`](super::Session), and saves it before the response leaves.
@@ -27,26 +27,24 @@ impl SessionLayer {
         Self { config }
     }
 
-    /// Names the layer, its keys and its cookie. Layers of one name share their sessions.
+    /// Names the layer, its keys and its cookie. Layers of one name share their sessions and users,
+    /// so a separate login, such as that of an admin area, needs a name of its own.
     #[must_use]
     pub fn name(self, name: &str) -> Self {
-        self.change(|config| {
-            config.options.name = name.into();
-            config.sessions = Sessions::new(&config.sessions.store().redis, name);
-        })
+        self.change(|config| config.rename(name))
     }
 
     /// Ends a session that no handler has used for this long. The default is 30 minutes.
     #[must_use]
     pub fn idle_timeout(self, timeout: Duration) -> Self {
-        self.change(|config| (config.idle_timeout, config.has_idle_timeout) = (timeout, true))
+        self.change(|config| config.idle_timeout = Some(timeout))
     }
 
     /// Ends a session this long after its start or its latest sign-in, however much it is used.
-    /// The default is 8 hours.
+    /// The default is 8 hours, or 400 days with an idle timeout of 8 hours or more.
     #[must_use]
     pub fn absolute_timeout(self, timeout: Duration) -> Self {
-        self.change(|config| config.absolute_timeout = timeout)
+        self.change(|config| config.absolute_timeout = Some(timeout))
     }
 
     /// Renews the idle timeout and the cookie at most this often, so an idle session may end this
@@ -59,7 +57,7 @@ impl SessionLayer {
     /// Limits the bytes of a session's field names and JSON values. The default is 64 KiB.
     #[must_use]
     pub fn max_session_size(self, bytes: usize) -> Self {
-        self.change(|config| config.max_size = bytes)
+        self.change(|config| config.max_size = Some(bytes))
     }
 
     /// Makes a sign-in end the user's oldest sessions beyond `count`. By default there is no cap.
@@ -79,7 +77,8 @@ impl SessionLayer {
     /// A response has the header when the ID is new, and has it empty after a logout.
     #[must_use]
     pub fn header(self, name: impl Into<String>) -> Self {
-        self.change(|config| config.carry_in(TransportChoice::Header(name.into())))
+        let name = name.into().trim().to_ascii_lowercase();
+        self.change(|config| config.carry_in(TransportChoice::Header(name)))
     }
 
     /// Reads the ID from `Authorization: Bearer`, in place of a cookie.
@@ -94,7 +93,7 @@ impl SessionLayer {
     /// and the other keys from a session need.
     ///
     /// Inside another layer of the same name, this loads that layer's session, with that layer's
-    /// options.
+    /// options. To set other ones here is an error.
     #[must_use]
     pub fn preload(self) -> Self {
         self.change(|config| config.preloads = true)
@@ -109,21 +108,27 @@ impl SessionLayer {
 
     layer_options!();
 
-    /// This layer, or the error that its options would give every request. An option that can
-    /// never take effect is an error too.
+    /// This layer, or the error that its options would give every request.
     pub fn validate(self) -> Result<Self> {
         self.config.check()?;
-        self.config.check_effect()?;
         Ok(self)
     }
 
-    /// Lists and revokes this layer's sessions by user.
+    /// Lists and revokes this layer's sessions by user. Call it after [`name`](Self::name).
     pub fn sessions(&self) -> Sessions {
         self.config.sessions.clone()
     }
 
+    pub(super) fn check(&self) -> Result<()> {
+        let Config {
+            options, checked, ..
+        } = &*self.config;
+        options.check(|| checked.as_ref().map(drop).map_err(Error::clone))
+    }
+
     fn change(mut self, change: impl FnOnce(&mut Config)) -> Self {
         let config = Arc::make_mut(&mut self.config);
+        config.options.reopen();
         change(config);
         config.checked = config.check();
         #[cfg(feature = "tower-sessions015")]

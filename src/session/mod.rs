@@ -3,8 +3,11 @@
 mod cache_headers;
 mod config;
 mod cookie;
+mod cross_site;
 #[cfg(feature = "axum08")]
 mod current_user;
+#[cfg(feature = "idempotency")]
+mod detached;
 mod fields;
 mod handle;
 #[cfg(feature = "tower-sessions015")]
@@ -29,6 +32,8 @@ mod visit;
 pub use self::cookie::{SameSite, SessionCookie};
 #[cfg(feature = "axum08")]
 pub use current_user::CurrentUser;
+#[cfg(feature = "idempotency")]
+pub(crate) use detached::saving_after;
 pub use handle::Session;
 pub use layer::SessionLayer;
 #[cfg(feature = "tower-sessions015")]

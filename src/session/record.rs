@@ -7,6 +7,7 @@
 //! | `n` | bytes of the application's names and values |
 //! | `p`, `r` | the previous `s`, and when it was replaced |
 //! | `u`, `g`, `l` | the user, the grant of the sign-in, and its label |
+//! | `c` | the name of the cookie in which the ID was issued |
 //! | `k` | [`KeptAlive`], once a long connection has renewed the session |
 //! | `:name` | a value of the application's, as JSON |
 
@@ -47,6 +48,7 @@ pub(super) struct Record {
     pub(super) user: Option<String>,
     pub(super) grant: String,
     pub(super) label: Option<String>,
+    pub(super) cookie_name: Option<String>,
     pub(super) fields: Fields,
 }
 
@@ -99,6 +101,7 @@ impl Record {
             b"u" => self.user = Some(text?.to_owned()),
             b"g" => self.grant = text?.to_owned(),
             b"l" => self.label = Some(text?.to_owned()),
+            b"c" => self.cookie_name = Some(text?.to_owned()),
             b"k" if value == b"1" => self.kept_alive = Some(KeptAlive::CookieIsSet),
             b"k" => self.kept_alive = Some(KeptAlive::CookieIsDue),
             b"t" => {

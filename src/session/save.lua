@@ -9,6 +9,7 @@
 --     kept_alive  the new value of the field `k`
 --     if_absent   create it only if its key is free
 --     verifier    that of the new ID; a rotation that has run already changes nothing
+--     cookie      with verifier: the name of the cookie that carries the new ID
 --     before      the Unix microsecond from which the caller may have stopped waiting
 --     lifetime    start again, with a deadline this many milliseconds away
 --     remembered  with lifetime: the idle timeout does not apply
@@ -24,7 +25,11 @@ local function apply_plan(plan, key, verifier)
   end
   local now = read_clock()
   if plan.verifier then
-    redis.call('HSET', key, 's', plan.verifier)
+    if plan.cookie then
+      redis.call('HSET', key, 's', plan.verifier, 'c', plan.cookie)
+    else
+      redis.call('HSET', key, 's', plan.verifier)
+    end
     if verifier ~= '' then
       redis.call('HSET', key, 'p', verifier, 'r', string.format('%d', now))
       -- If the user may not publish, long connections find out at their next check.

@@ -46,6 +46,8 @@ pub(super) struct Plan<'a> {
     pub(super) grant: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) label: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) cookie: Option<&'a str>,
 }
 
 impl Plan<'_> {

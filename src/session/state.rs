@@ -2,12 +2,14 @@
 
 mod commit;
 mod confirm;
+mod succession;
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use self::confirm::expiry_in;
+use self::succession::Predecessor;
 use super::config::Config;
 use super::fields::Fields;
 use super::record::{KeptAlive, Record};
@@ -38,6 +40,11 @@ pub(super) struct State {
     unwritable: Option<Error>,
     /// The client is about to get a new ID, which an anonymous session must not replace.
     has_crossed_rotation: bool,
+    /// The ID was a signed-in user's a moment ago, and may still log out.
+    is_late_for_logout: bool,
+    predecessor: Option<Box<Predecessor>>,
+    /// This request has saved a sign-in or a rotation.
+    pub(super) has_rotated: bool,
     clock: Option<Clock>,
     sign_in: Option<BegunSignIn>,
     wants_rotation: bool,
@@ -62,6 +69,7 @@ pub(super) struct Stored {
     is_last_seen_due: bool,
 }
 
+#[derive(Clone)]
 struct BegunSignIn {
     details: SignIn,
     grant: String,
@@ -78,39 +86,31 @@ impl State {
             let Some(record) = store.loader.load(&key, &verifier).await? else {
                 continue;
             };
+            if is_of_another_cookie(config, &record) {
+                continue;
+            }
             if record.verifier != verifier {
                 let overtook = record.replaced_since() < asked_at - began;
-                is_overtaken |= overtook;
-                state.has_crossed_rotation |=
-                    !record.has_ended() && record.replaced_since() < CROSSING_WINDOW;
+                let has_crossed = !record.has_ended() && record.replaced_since() < CROSSING_WINDOW;
                 if record.previous_verifier == verifier && (overtook || awaits_logout(&record)) {
+                    state.is_late_for_logout |= awaits_logout(&record);
                     state.endable.push(public_id);
+                }
+                state.has_crossed_rotation |= has_crossed;
+                match Predecessor::signed_in_from(record, &verifier) {
+                    Some(first) if overtook || has_crossed => {
+                        (state.predecessor, state.has_crossed_rotation) = (Some(first), true);
+                    }
+                    _ => is_overtaken |= overtook,
                 }
             } else if state.stored.is_some() {
                 state.endable.push(public_id);
             } else {
-                let gain = record.gain_from_renewal(config.idle_timeout);
-                let read = record.read_at;
-                state.clock = Some(Clock { asked_at, read });
-                state.kept_alive = record.kept_alive;
-                state.stored = Some(Stored {
-                    token: token.clone(),
-                    public_id,
-                    key,
-                    verifier,
-                    remembered_for: record.remembered_for(),
-                    remaining: record.remaining(),
-                    expires_at: expiry_in(record.ttl),
-                    is_renewal_due: !record.is_remembered && gain > config.renewal_interval(),
-                    is_last_seen_due: record.unseen_for() > config.last_seen_interval(),
-                    user: record.user,
-                    grant: record.grant,
-                    label: record.label,
-                });
-                state.fields = record.fields;
+                state.open(config, token.clone(), public_id, record, asked_at);
             }
         }
         if state.stored.is_some() {
+            (state.predecessor, state.is_late_for_logout) = (None, false);
             count(config, "loaded");
         } else if is_overtaken {
             // A new session would undo the logout, or replace the cookie that the rotation set.
@@ -119,6 +119,37 @@ impl State {
             count(config, "unknown");
         }
         Ok(state)
+    }
+
+    fn open(
+        &mut self,
+        config: &Config,
+        token: Token,
+        public_id: String,
+        record: Record,
+        asked_at: Instant,
+    ) {
+        let key = config.sessions.store().key(&public_id);
+        let (gain, read) = (
+            record.gain_from_renewal(config.idle_timeout()),
+            record.read_at,
+        );
+        (self.clock, self.kept_alive) = (Some(Clock { asked_at, read }), record.kept_alive);
+        self.stored = Some(Stored {
+            public_id,
+            token,
+            key,
+            remembered_for: record.remembered_for(),
+            remaining: record.remaining(),
+            expires_at: expiry_in(record.ttl),
+            is_renewal_due: !record.is_remembered && gain > config.renewal_interval(),
+            is_last_seen_due: record.unseen_for() > config.last_seen_interval(),
+            verifier: record.verifier,
+            user: record.user,
+            grant: record.grant,
+            label: record.label,
+        });
+        self.fields = record.fields;
     }
 
     /// Reads as empty, and gives `error` to a write.
@@ -131,6 +162,20 @@ impl State {
 
     pub(super) fn check_writable(&self) -> Result<()> {
         self.unwritable.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether the client may have, or be about to get, an ID that a new session must not replace.
+    pub(super) fn is_taken(&self) -> bool {
+        self.stored.is_some() || self.has_crossed_rotation || self.unwritable.is_some()
+    }
+
+    pub(super) fn can_log_out(&self) -> bool {
+        self.user().is_some() || self.is_late_for_logout
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.fields.clear();
+        self.predecessor = None;
     }
 
     /// Fails for a session that only looks empty, because it could not be loaded.
@@ -156,7 +201,6 @@ impl State {
     }
 
     /// Tells the client the session's ID, which it does not know yet.
-    #[cfg(feature = "tower-sessions015")]
     pub(super) fn send_id(&mut self) {
         self.notice = self.stored.as_ref().map(|stored| Notice::Keep {
             token: stored.token.clone(),
@@ -168,11 +212,13 @@ impl State {
 
     pub(super) async fn sign_in(&mut self, config: &Config, mut details: SignIn) -> Result<()> {
         details.check()?;
-        if details.inherits && self.user() == Some(&details.user) {
-            let (label, remember_for) = match (&self.sign_in, &self.stored) {
-                (Some(begun), _) => (begun.details.label.clone(), begun.details.remember_for),
-                (None, Some(stored)) => (stored.label.clone(), stored.remembered_for),
-                (None, None) => (None, None),
+        let predecessor = self.predecessor.take_if(|it| it.user == details.user);
+        if details.inherits && (predecessor.is_some() || self.user() == Some(&details.user)) {
+            let (label, remember_for) = match (&predecessor, &self.sign_in, &self.stored) {
+                (Some(former), ..) => (former.label.clone(), former.remembered_for),
+                (_, Some(begun), _) => (begun.details.label.clone(), begun.details.remember_for),
+                (_, _, Some(stored)) => (stored.label.clone(), stored.remembered_for),
+                (None, None, None) => (None, None),
             };
             details.label = details.label.or(label);
             details.remember_for = details.remember_for.or(remember_for);
@@ -180,6 +226,9 @@ impl State {
         let grant = config.sessions.begin_sign_in(&details.user).await?;
         if self.user().is_some_and(|user| user != details.user) {
             self.fields.clear();
+        }
+        if let Some(predecessor) = predecessor {
+            self.fields.fill_from(&predecessor.fields);
         }
         self.sign_in = Some(BegunSignIn { details, grant });
         Ok(())
@@ -218,6 +267,13 @@ impl Labelled for State {
     fn label(&self) -> &'static str {
         self.stored.as_ref().map_or("unknown", |_| "loaded")
     }
+}
+
+/// Layers of one name with different cookies are different logins. A header names no cookie, and
+/// nor does a session of the first releases.
+fn is_of_another_cookie(config: &Config, record: &Record) -> bool {
+    let names = config.cookie().zip(record.cookie_name.as_ref());
+    names.is_some_and(|(own, issued_in)| own.name() != issued_in)
 }
 
 /// Whether the previous ID may still log out. Never true of the ID from before a sign-in,

@@ -6,12 +6,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::cookie::MAX_COOKIE_LIFETIME;
 use super::fields::{FIELD_COST, too_large};
 use super::load::Loader;
 use super::record::unknown_format;
 use super::save::{Plan, Save, Saves, stored_name};
 use super::token::FORMAT;
-use crate::client::{Batch, Batcher, Coalescer, KeyName, Keyspace, Redis, Script, millis};
+use crate::client::{Batch, Batcher, Coalescer, Evicts, KeyName, Keyspace, Redis, Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::OperationSpan;
 
@@ -26,9 +27,6 @@ static END: Script = Script::new(concat!(
 
 /// How long a request that first touches its session after a logout still learns of the logout.
 const END_MARKER_TTL: Duration = Duration::from_secs(300);
-
-/// How long a cookie of tower-sessions is barred, which is as long as browsers keep any cookie.
-pub(super) const OLD_COOKIE_LIFETIME: Duration = Duration::from_secs(400 * 24 * 3600);
 
 /// Fields of this size are cheap to write or delete, however short each is.
 const FEW_BYTES: usize = 1024;
@@ -115,6 +113,16 @@ impl Store {
             migration_announced_at: Mutex::new(None),
             saves: Batcher::new(Saves(redis.clone())),
         }
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        self.name == other.name && self.redis.prefix() == other.redis.prefix()
+    }
+
+    /// A session whose entry in its user's index is evicted can no longer be revoked.
+    pub(super) async fn refuse_eviction(&self) -> Result<()> {
+        let what = "sessions, or the means to revoke them";
+        self.redis.refuse_eviction(Evicts::ExpiringKeys, what).await
     }
 
     pub(super) fn span(&self, operation: &'static str) -> OperationSpan {
@@ -255,7 +263,7 @@ impl Store {
         let end = |max_deleted: usize| {
             let call = self.redis.script(&END, [&key]).arg(FORMAT);
             let call = call.arg((user.unwrap_or(""), millis(END_MARKER_TTL), max_deleted));
-            call.arg(millis(OLD_COOKIE_LIFETIME))
+            call.arg(millis(MAX_COOKIE_LIFETIME))
         };
         let reply: (i64, Option<String>, Option<String>, usize) = end(FEW_BYTES).run().await?;
         let (outcome, user, grant, left) = reply;

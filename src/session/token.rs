@@ -63,9 +63,13 @@ impl Token {
     }
 
     pub(super) fn rotated(&self) -> Result<Self> {
-        let mut next = Self::random()?;
-        next.text.replace_range(..LOCATOR_CHARS, self.locator());
-        Ok(next)
+        Self::at(self.locator())
+    }
+
+    /// A new ID for the session with this locator.
+    pub(super) fn at(locator: &str) -> Result<Self> {
+        let text = [locator, &Self::random()?.text[LOCATOR_CHARS..]].concat();
+        Self::parse(text.as_bytes()).ok_or_else(super::record::unknown_format)
     }
 
     /// Names the session for its whole life, and grants nothing.
@@ -83,7 +87,7 @@ impl Token {
         &self.text
     }
 
-    fn locator(&self) -> &str {
+    pub(super) fn locator(&self) -> &str {
         &self.text[..LOCATOR_CHARS]
     }
 }

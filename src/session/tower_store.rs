@@ -7,23 +7,25 @@ use tower_sessions_core::SessionStore;
 use tower_sessions_core::session::{Id, Record};
 use tower_sessions_core::session_store::{Error as StoreError, Result as StoreResult};
 
-use crate::client::Redis;
+use crate::client::{DEFAULT_PREFIX, Redis};
 use crate::codec::check_size;
 use crate::error::Error;
-use crate::telemetry::{self, OperationSpan};
+use crate::telemetry::{self, LogThrottle, OperationSpan};
 
 const METRIC: &str = "redis_layers_session_operations_total";
 
 /// A [`SessionStore`] for tower-sessions 0.15, and so for axum-login, on a [`Redis`] handle.
 ///
 /// It shares its keys and records with tower-sessions-redis-store 0.17, so either can replace the
-/// other, also in a rolling deploy. The handle's prefix is therefore not part of its keys.
+/// other, also in a rolling deploy. The handle's prefix is therefore not part of its keys, and on a
+/// handle with a prefix of its own the store fails until [`key_prefix`](Self::key_prefix) is set.
 ///
 /// Saving a session that has been deleted writes nothing, so a slow request does not undo a logout.
 #[derive(Clone, Debug)]
 pub struct TowerSessionStore {
     redis: Redis,
-    key_prefix: Arc<str>,
+    key_prefix: Option<Arc<str>>,
+    log: Arc<LogThrottle>,
     max_size: usize,
     label: Arc<str>,
 }
@@ -33,7 +35,8 @@ impl TowerSessionStore {
     pub fn new(redis: &Redis) -> Self {
         Self {
             redis: redis.clone(),
-            key_prefix: "".into(),
+            key_prefix: (redis.prefix() == DEFAULT_PREFIX).then(|| "".into()),
+            log: Arc::default(),
             max_size: 1 << 20,
             label: "tower-sessions".into(),
         }
@@ -42,7 +45,7 @@ impl TowerSessionStore {
     /// Puts exactly this text before each ID, as `RedisStore::with_prefix` does.
     #[must_use]
     pub fn key_prefix(mut self, prefix: &str) -> Self {
-        self.key_prefix = prefix.into();
+        self.key_prefix = Some(prefix.into());
         self
     }
 
@@ -53,8 +56,31 @@ impl TowerSessionStore {
         self
     }
 
-    fn key(&self, id: &Id) -> String {
-        format!("{}{id}", self.key_prefix)
+    /// This store, or the error that its options would give every use.
+    pub fn validate(self) -> Result<Self, Error> {
+        self.checked_prefix()?;
+        Ok(self)
+    }
+
+    fn checked_prefix(&self) -> Result<&str, Error> {
+        self.key_prefix.as_deref().ok_or_else(|| {
+            Error::config(format!(
+                "TowerSessionStore does not use the handle's prefix, so other applications on this \
+                 Redis would accept its logins: add `.key_prefix(\"{}:\")` to keep them apart, or \
+                 `.key_prefix(\"\")` to keep the sessions that are stored without a prefix",
+                self.redis.prefix()
+            ))
+        })
+    }
+
+    fn key(&self, id: &Id) -> StoreResult<String> {
+        let prefix = self.checked_prefix().map_err(|error| {
+            if self.log.is_due() {
+                tracing::error!(layer = %self.label, %error, "an option is wrong, so requests fail");
+            }
+            self.failed(&error)
+        })?;
+        Ok(format!("{prefix}{id}"))
     }
 
     /// Says whether `condition`, which is `NX` or `XX`, held.
@@ -64,7 +90,7 @@ impl TowerSessionStore {
             .map_err(|error| StoreError::Encode(error.to_string()))?;
         // Redis refuses a time before 1970. Any other in the past deletes the key.
         let (key, expiry) = (
-            self.key(&record.id),
+            self.key(&record.id)?,
             record.expiry_date.unix_timestamp().max(1),
         );
         let call = self.redis.command_at("SET", &key).arg(&key).arg(bytes);
@@ -107,7 +133,7 @@ impl SessionStore for TowerSessionStore {
     }
 
     async fn load(&self, id: &Id) -> StoreResult<Option<Record>> {
-        let key = self.key(id);
+        let key = self.key(id)?;
         let call = self.redis.command_at("GET", &key).arg(&key);
         let read = self.span("load").run_labelled(call.run()).await;
         let bytes: Option<Vec<u8>> = read.map_err(|error| self.failed(&error))?;
@@ -119,7 +145,7 @@ impl SessionStore for TowerSessionStore {
     }
 
     async fn delete(&self, id: &Id) -> StoreResult<()> {
-        let key = self.key(id);
+        let key = self.key(id)?;
         let call = self.redis.command_at("DEL", &key).arg(&key);
         let deleted: Result<bool, _> = self.span("destroy").run_labelled(call.run()).await;
         if deleted.map_err(|error| self.failed(&error))? {

@@ -12,14 +12,17 @@ use crate::error::{Error, Result};
 /// A browser sends one cookie for each path and domain that has one of the name. Each costs a read.
 const MAX_CANDIDATES: usize = 4;
 
-/// HTTP itself sets or removes these, so an ID would not get through in them.
-const RESERVED_HEADERS: [&str; 10] = [
+/// HTTP itself sets, removes or interprets these, so an ID would not get through in them.
+const RESERVED_HEADERS: [&str; 13] = [
+    "authorization",
     "connection",
     "content-length",
     "content-type",
+    "cookie",
     "host",
     "keep-alive",
     "proxy-connection",
+    "set-cookie",
     "te",
     "trailer",
     "transfer-encoding",
@@ -29,7 +32,7 @@ const RESERVED_HEADERS: [&str; 10] = [
 const ISSUED_BEARER: HeaderName = HeaderName::from_static("session-token");
 
 /// What the application asked for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum TransportChoice {
     Cookie(SessionCookie),
     Header(String),
@@ -55,28 +58,19 @@ pub(super) enum Notice {
     Forget,
 }
 
-impl TransportChoice {
-    /// Fails if no client would ever send the ID back.
-    pub(super) fn check_effect(&self) -> Result<()> {
-        match self {
-            Self::Cookie(cookie) => cookie.check_effect(),
-            Self::Header(name)
-                if RESERVED_HEADERS.contains(&&*name.trim().to_ascii_lowercase()) =>
-            {
-                Err(Error::config(format!(
-                    "`SessionLayer::header` cannot use {name:?}: give a header name of your own"
-                )))
-            }
-            Self::Header(_) | Self::Bearer => Ok(()),
-        }
+impl Default for TransportChoice {
+    fn default() -> Self {
+        Self::Cookie(SessionCookie::new())
     }
+}
 
+impl TransportChoice {
     pub(super) fn resolve(&self, layer_name: &str) -> Result<Transport> {
         match self {
             Self::Cookie(cookie) => Ok(Transport::Cookie(Box::new(cookie.resolve(layer_name)?))),
             Self::Bearer => Ok(Transport::Bearer),
-            Self::Header(name) => match HeaderName::try_from(name.trim()) {
-                Ok(name) if ![AUTHORIZATION, COOKIE, SET_COOKIE].contains(&name) => {
+            Self::Header(name) => match HeaderName::try_from(name) {
+                Ok(name) if !RESERVED_HEADERS.contains(&name.as_str()) => {
                     Ok(Transport::Header(name))
                 }
                 _ => Err(Error::config(format!(
@@ -88,6 +82,13 @@ impl TransportChoice {
 }
 
 impl Transport {
+    pub(super) fn cookie(&self) -> Option<&CookieFormat> {
+        match self {
+            Self::Cookie(cookie) => Some(cookie),
+            Self::Header(_) | Self::Bearer => None,
+        }
+    }
+
     pub(super) fn request_header(&self) -> HeaderName {
         match self {
             Self::Cookie(_) => COOKIE,

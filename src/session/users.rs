@@ -12,10 +12,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 
 use super::record::Record;
 use super::store::{Store, lost};
+use super::visit::Visit;
 use crate::client::{Redis, Script, millis};
 use crate::error::Result;
 
@@ -34,7 +36,8 @@ const PAGE: usize = 128;
 /// Lists and revokes the sessions of users who [signed in](super::Session::sign_in).
 ///
 /// A revocation is final: no request that is under way, rotates the ID or has called `sign_in`
-/// brings a session back. If it fails, some sessions may be left: call it again.
+/// brings a session back. If it fails, some sessions may be left: call it again. On a server
+/// that evicts keys, it ends what it finds and fails, since there may have been more.
 #[derive(Clone)]
 pub struct Sessions(Arc<Store>);
 
@@ -121,6 +124,7 @@ impl Sessions {
             for entries in Entry::parse_all(&self.members(user).await?).chunks(PAGE) {
                 live.extend(self.live(user, entries).await?);
             }
+            self.check_complete().await?;
             Ok(live)
         };
         self.0.span("list").run(listing).await
@@ -128,21 +132,37 @@ impl Sessions {
 
     /// Ends the session with this public ID if it is the user's, and says whether it was.
     pub async fn revoke(&self, user: &str, public_id: &str) -> Result<bool> {
-        // To the store, an empty user means any.
-        let ending = async { Ok(!user.is_empty() && self.end(public_id, Some(user)).await?) };
+        let ending = async {
+            let is_own = Visit::revoke_current(self, user, |id| id == public_id).boxed();
+            // To the store, an empty user means any.
+            Ok(is_own.await? || (!user.is_empty() && self.end(public_id, Some(user)).await?))
+        };
         self.0.span("revoke").run_labelled(ending).await
     }
 
     /// Ends all of the user's sessions, and gives their number.
+    ///
+    /// If the handler that calls it has one of them, its request goes on as after a logout. A
+    /// `sign_in` as the same user then keeps the fields.
     pub async fn revoke_all(&self, user: &str) -> Result<usize> {
-        let revoking = self.revoke_except(user, None);
+        let revoking = self.revoke_from_handler(user, None);
         self.0.span("revoke_all").run(revoking).await
     }
 
     /// Ends all of the user's sessions but the one with this public ID, and gives their number.
     pub async fn revoke_others(&self, user: &str, public_id: &str) -> Result<usize> {
-        let revoking = self.revoke_except(user, Some(public_id));
+        let revoking = self.revoke_from_handler(user, Some(public_id));
         self.0.span("revoke_others").run(revoking).await
+    }
+
+    /// As `revoke_others`, for the caller that holds the request's own session.
+    pub(super) async fn revoke_beside(&self, user: &str, own_id: &str) -> Result<usize> {
+        let revoking = self.revoke_except(user, Some(own_id));
+        self.0.span("revoke_others").run(revoking).await
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     pub(super) fn store(&self) -> &Store {
@@ -211,6 +231,17 @@ impl Sessions {
         }
     }
 
+    async fn revoke_from_handler(&self, user: &str, kept_id: Option<&str>) -> Result<usize> {
+        let is_own = Visit::revoke_current(self, user, |id| Some(id) != kept_id).boxed();
+        Ok(usize::from(is_own.await?) + self.revoke_except(user, kept_id).await?)
+    }
+
+    /// Fails if the server may have evicted the index, going by what it says now.
+    async fn check_complete(&self) -> Result<()> {
+        self.0.redis.recheck_eviction().boxed().await;
+        self.0.refuse_eviction().await
+    }
+
     async fn revoke_except(&self, user: &str, kept_id: Option<&str>) -> Result<usize> {
         self.bar_imports(user).await?;
         let mut members = self.members(user).await?;
@@ -224,7 +255,9 @@ impl Sessions {
         }
         let mut entries = Entry::parse_all(&members);
         entries.retain(|entry| Some(entry.id.as_str()) != kept_id);
-        self.end_all(user, &entries).await
+        let count = self.end_all(user, &entries).await?;
+        self.check_complete().await?;
+        Ok(count)
     }
 
     /// An entry goes only after its session, so that a second attempt finds what the first left.

@@ -11,6 +11,9 @@ use tokio::time::Instant;
 
 use super::cache_headers::{Part, value_of};
 use super::config::Config;
+use super::cross_site::CrossSite;
+#[cfg(feature = "idempotency")]
+use super::detached::Detachment;
 #[cfg(feature = "tower-sessions015")]
 use super::import::OldSession;
 use super::record::Record;
@@ -18,13 +21,23 @@ use super::state::State;
 use super::store::lost;
 use super::token::Token;
 use super::transport::Notice;
+use super::users::Sessions;
 use crate::client::KeyName;
 use crate::error::{Error, ErrorKind, Result};
 use crate::middleware::Privacy;
 
+tokio::task_local! {
+    /// The innermost session of the request whose handler is being polled.
+    pub(super) static CURRENT: Option<Arc<Visit>>;
+}
+
 pub(super) struct Visit {
     pub(super) config: Arc<Config>,
-    tokens: Vec<Token>,
+    pub(super) tokens: Vec<Token>,
+    outer: Option<Arc<Self>>,
+    cross_site: Option<Box<CrossSite>>,
+    #[cfg(feature = "idempotency")]
+    pub(super) detachment: Detachment,
     #[cfg(feature = "tower-sessions015")]
     old_session: Option<Box<OldSession>>,
     began: Instant,
@@ -34,7 +47,7 @@ pub(super) struct Visit {
     /// `None` until it is loaded.
     state: Mutex<Option<State>>,
     /// Decides the response, whatever the handler made of it.
-    failure: OnceLock<Error>,
+    pub(super) failure: OnceLock<Error>,
     pub(super) preloaded: OnceLock<Caller>,
 }
 
@@ -50,6 +63,7 @@ pub(super) struct Caller {
 pub(super) struct Outcome {
     pub(super) is_used: bool,
     pub(super) notice: Option<Notice>,
+    pub(super) side_notice: Option<Notice>,
     pub(super) failure: Option<Error>,
 }
 
@@ -93,12 +107,22 @@ impl Drop for Unfinished<'_> {
 type Guard<'a> = MappedMutexGuard<'a, State>;
 
 impl Visit {
-    pub(super) fn new(config: Arc<Config>, tokens: Vec<Token>, request: &mut Parts) -> Self {
-        Self {
+    /// `outer` is the session of another name that the request has already.
+    pub(super) fn new(
+        config: Arc<Config>,
+        tokens: Vec<Token>,
+        outer: Option<Arc<Self>>,
+        request: &mut Parts,
+    ) -> Self {
+        let mut visit = Self {
             #[cfg(feature = "tower-sessions015")]
             old_session: OldSession::of(&config, request),
             config,
             tokens,
+            outer,
+            cross_site: None,
+            #[cfg(feature = "idempotency")]
+            detachment: Detachment::default(),
             began: Instant::now(),
             privacy: Privacy::of(&mut request.extensions),
             is_answered: AtomicBool::new(false),
@@ -106,7 +130,15 @@ impl Visit {
             state: Mutex::new(None),
             failure: OnceLock::new(),
             preloaded: OnceLock::new(),
-        }
+        };
+        let cookie = visit.config.cookie();
+        visit.cross_site = cookie.and_then(|it| CrossSite::of(it, request, visit.has_id()));
+        visit
+    }
+
+    /// This session and the request's others, from the inside out.
+    pub(super) fn outwards(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        std::iter::successors(Some(self), |visit| visit.outer.as_ref())
     }
 
     pub(super) fn has_id(&self) -> bool {
@@ -114,7 +146,7 @@ impl Visit {
         if self.old_session.is_some() {
             return true;
         }
-        !self.tokens.is_empty()
+        !self.tokens.is_empty() || (self.cross_site.as_ref()).is_some_and(|it| it.token.is_some())
     }
 
     pub(super) fn note_kept_alive(&self) {
@@ -161,7 +193,7 @@ impl Visit {
         // Boxed, so that the future of the usual read stays small.
         if self.is_answered.load(Relaxed)
             && let Err(error) = self.confirm(&mut state).boxed().await
-            && self.config.options.tolerate(error.clone()).is_err()
+            && !self.config.tolerates(&error)
         {
             return Err(error);
         }
@@ -232,49 +264,98 @@ impl Visit {
     }
 
     pub(super) async fn finish(&self, verdict: Verdict) -> Outcome {
+        let mut state = self.last_state().await;
+        // A timeout further in may have answered for a handler that goes on, and saves by itself.
+        #[cfg(feature = "idempotency")]
+        let is_over = self.detachment.leave();
+        #[cfg(not(feature = "idempotency"))]
+        let is_over = true;
+        if is_over {
+            self.is_answered.store(true, Relaxed);
+            self.commit(&mut state, verdict, true).await;
+        }
+        let failure = self.failure.get().cloned();
+        let is_lost = failure
+            .as_ref()
+            .is_some_and(|e| e.kind() == ErrorKind::Lost);
+        let notice = state.as_mut().and_then(|state| state.notice.take());
+        let mut notice = notice.filter(|notice| !is_lost || matches!(notice, Notice::Forget));
+        let has_rotated = state.as_ref().is_some_and(|state| state.has_rotated);
+        let side_notice =
+            (self.cross_site.as_ref()).and_then(|it| it.divert(&mut notice, has_rotated));
+        if notice.is_some() || side_notice.is_some() {
+            self.privacy.mark_private();
+        }
+        Outcome {
+            is_used: self.privacy.is_private(),
+            notice,
+            side_notice,
+            failure,
+        }
+    }
+
+    /// The session as the handler left it, if it was loaded or has to be.
+    pub(super) async fn last_state(&self) -> MutexGuard<'_, Option<State>> {
         // Boxed, as below. A failure is noted.
         if self.is_kept_alive.load(Relaxed)
             && let Ok(mut state) = self.loaded().boxed().await
         {
             state.keep_alive();
         }
-        let mut state = self.state.lock().await;
-        self.is_answered.store(true, Relaxed);
-        let mut notice = None;
-        if let Some(state) = &mut *state {
-            match (verdict, state.fields.refusal()) {
-                (Verdict::Failure, _) => state.discard_changes(),
-                (Verdict::Success, Some(ignored)) => self.fail(ignored),
-                _ => {}
-            }
-            if self.failure.get().is_none() && state.may_need_saving() {
-                // A failure is noted, and read below. Boxed, so that a read's future stays small.
-                let _ = Box::pin(self.save(state, true)).await;
-            }
-            notice = state.notice.take();
+        self.state.lock().await
+    }
+
+    /// Saves or drops the handler's changes. A failure is noted.
+    pub(super) async fn commit(&self, state: &mut Option<State>, verdict: Verdict, is_last: bool) {
+        let Some(state) = state else {
+            return;
+        };
+        match (verdict, state.fields.refusal()) {
+            (Verdict::Failure, _) => state.discard_changes(),
+            (Verdict::Success, Some(ignored)) => self.fail(ignored),
+            _ => {}
+        }
+        if self.failure.get().is_none() && state.may_need_saving() {
+            // Boxed, so that a read's future stays small.
+            let _ = Box::pin(self.save(state, is_last)).await;
         }
         #[cfg(feature = "tower-sessions015")]
         if let Some(old) = &self.old_session
-            && let Err(error) = old.conclude(&self.config, notice.as_ref()).boxed().await
+            && let Err(error) = old
+                .conclude(&self.config, state.notice.as_ref())
+                .boxed()
+                .await
         {
             self.fail(&error);
         }
-        let failure = self.failure.get().cloned();
-        let is_lost = failure
-            .as_ref()
-            .is_some_and(|e| e.kind() == ErrorKind::Lost);
-        let notice = notice.filter(|notice| !is_lost || matches!(notice, Notice::Forget));
-        if notice.is_some() {
-            self.privacy.mark_private();
-        }
-        Outcome {
-            is_used: self.privacy.is_private(),
-            notice,
-            failure,
-        }
     }
 
-    fn fail(&self, error: &Error) {
+    /// Ends the session of the request that is being handled, if it is `user`'s among `sessions`
+    /// and `is_revoked` says so of its public ID. That request can then sign in again.
+    pub(super) async fn revoke_current(
+        sessions: &Sessions,
+        user: &str,
+        is_revoked: impl Fn(&str) -> bool,
+    ) -> Result<bool> {
+        let is_wanted =
+            |visit: &&Arc<Self>| visit.config.sessions.store().is_same(sessions.store());
+        let find =
+            |current: &Option<Arc<Self>>| current.as_ref()?.outwards().find(is_wanted).cloned();
+        let Some(visit) = CURRENT.try_with(find).ok().flatten() else {
+            return Ok(false);
+        };
+        // That failure is the request's, and must not stop the revocation.
+        let Ok(mut state) = visit.loaded().await else {
+            return Ok(false);
+        };
+        let is_ended = state.revoke(sessions, user, is_revoked).await?;
+        if is_ended {
+            visit.privacy.note_change();
+        }
+        Ok(is_ended)
+    }
+
+    pub(super) fn fail(&self, error: &Error) {
         self.failure.get_or_init(|| error.clone());
     }
 
@@ -282,8 +363,13 @@ impl Visit {
         if !self.has_id() {
             return Ok(State::default());
         }
-        let span = self.config.sessions.store().span("load");
-        span.run_labelled(self.fetch()).await
+        let store = self.config.sessions.store();
+        store.refuse_eviction().await?;
+        let own = store.span("load").run_labelled(self.fetch()).await?;
+        match &self.cross_site {
+            Some(side) => side.join(&self.config, own, self.began).boxed().await,
+            None => Ok(own),
+        }
     }
 
     async fn fetch(&self) -> Result<State> {
@@ -305,11 +391,10 @@ impl Visit {
         if state.is_none() {
             // Boxed, so that the client's futures add neither size nor type depth to every handler.
             let loaded = self.load().boxed().await;
-            let loaded =
-                loaded.or_else(|error| match self.config.options.tolerate(error.clone()) {
-                    Ok(()) => Ok(State::unavailable(error)),
-                    Err(_) => Err(error),
-                });
+            let loaded = loaded.or_else(|error| match self.config.tolerates(&error) {
+                true => Ok(State::unavailable(error)),
+                false => Err(error),
+            });
             *state = Some(self.watch(loaded)?);
         }
         Ok(MutexGuard::map(state, Option::get_or_insert_default))

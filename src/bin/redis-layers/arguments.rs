@@ -12,6 +12,9 @@ pub(crate) struct Arguments {
     /// The application's key prefix
     #[arg(long, short, global = true, default_value = "rl")]
     pub(crate) prefix: String,
+    /// List and revoke sessions on a server that evicts keys, where some may be missed
+    #[arg(long, global = true)]
+    pub(crate) accept_eviction: bool,
     /// Print JSON in place of tables
     #[arg(long, global = true)]
     pub(crate) json: bool,

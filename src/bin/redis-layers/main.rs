@@ -32,6 +32,7 @@ async fn main() -> ExitCode {
 async fn run(arguments: Arguments) -> Result<ExitCode, BoxError> {
     let url = (arguments.url.as_ref()).ok_or("name a Redis with --url or REDIS_URL")?;
     let builder = Redis::builder().prefix(&arguments.prefix).timeout(TIMEOUT);
+    let builder = builder.accept_eviction(arguments.accept_eviction);
     let redis = builder.connect(url).await?;
     match &arguments.command {
         Command::Serve(options) => serve(&redis, options).await,

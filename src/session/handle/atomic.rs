@@ -44,7 +44,7 @@ impl Session {
         if let Some(present) = state.fields.get(name) {
             return Ok(present.to_vec());
         }
-        let (json, max_size) = (json?, self.0.config.max_size);
+        let (json, max_size) = (json?, self.0.config.max_size());
         let shared = state.stored.as_ref();
         let Some(stored) = shared.filter(|_| !state.fields.is_changed(name)) else {
             return state
@@ -81,10 +81,19 @@ impl Session {
             let before: i64 = json.map_or(Ok(0), |json| decode(name, json))?;
             let sum = before.checked_add(amount).ok_or_else(|| overflow(name))?;
             let json = sum.to_string().into_bytes();
-            return state.fields.set(name, json, config.max_size).map(|()| sum);
+            return state
+                .fields
+                .set(name, json, config.max_size())
+                .map(|()| sum);
         };
         let store = config.sessions.store();
-        let adding = store.increment(&stored.key, &stored.verifier, name, amount, config.max_size);
+        let adding = store.increment(
+            &stored.key,
+            &stored.verifier,
+            name,
+            amount,
+            config.max_size(),
+        );
         let json = self.0.watch(adding.await)?;
         let sum = decode(name, &json);
         state.fields.observe(name, Some(json));

@@ -82,7 +82,7 @@ async fn until_ended(visit: Arc<Visit>, renews: bool) {
             _ => CHECK_INTERVAL_UNSUBSCRIBED,
         };
         if renews {
-            pause = pause.min(config.idle_timeout / 4);
+            pause = pause.min(config.idle_timeout() / 4);
         }
         // Connections that began together drift apart.
         let (now, pause) = (Instant::now(), pause.mul_f32(1.0 - fastrand::f32() / 4.0));

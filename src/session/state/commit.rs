@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::confirm::expiry_in;
@@ -9,6 +10,7 @@ use super::{BegunSignIn, State, Stored, count};
 use crate::client::millis;
 use crate::error::{ErrorKind, Result};
 use crate::session::config::Config;
+use crate::session::cookie::CookieFormat;
 use crate::session::record::KeptAlive;
 use crate::session::save::{Plan, Save};
 use crate::session::sign_in::SignIn;
@@ -39,6 +41,14 @@ impl State {
     ///
     /// The client is told of an ID only after a write that found the ID to be current.
     pub(in crate::session) async fn save(&mut self, config: &Config, is_last: bool) -> Result<()> {
+        if self.signs_guest_in() {
+            // Boxed, so that the future of a plain save stays small.
+            return self.save_guest_sign_in(config, is_last).boxed().await;
+        }
+        self.write(config, is_last).await
+    }
+
+    pub(super) async fn write(&mut self, config: &Config, is_last: bool) -> Result<()> {
         let (changes, sign_in) = (self.fields.take_changes(), self.sign_in.take());
         let rotates = std::mem::take(&mut self.wants_rotation) || sign_in.is_some();
         let new_token = match &self.stored {
@@ -58,8 +68,14 @@ impl State {
         }
 
         let store = config.sessions.store();
+        if self.stored.is_none() {
+            store.refuse_eviction().await?;
+        }
         let mut plan = self.plan(config, sign_in.as_ref(), renews);
         (plan.clear, plan.verifier) = (changes.clear, new_token.as_ref().map(Token::verifier));
+        plan.cookie = new_token
+            .as_ref()
+            .and(config.cookie().map(CookieFormat::name));
         plan.seen = notes_use;
         let (key, verifier) = match (&self.stored, &new_token) {
             (Some(stored), _) => (stored.key.clone(), stored.verifier.clone()),
@@ -69,7 +85,7 @@ impl State {
         let save = Save {
             key,
             verifier,
-            max_size: config.max_size,
+            max_size: config.max_size(),
             changes,
             plan: plan.encode()?,
         };
@@ -90,6 +106,7 @@ impl State {
         };
         count(config, if only_renews { "renewed" } else { "saved" });
 
+        self.has_rotated |= rotates;
         let is_new = has_issued || new_token.is_some();
         if let Some(token) = new_token {
             // Boxed, so that the future of a plain save stays small.
@@ -127,12 +144,12 @@ impl State {
             plan.grant = Some(grant);
             plan.label = details.label.as_deref();
         } else if self.stored.is_none() {
-            plan.lifetime = Some(millis(config.absolute_timeout));
+            plan.lifetime = Some(millis(config.absolute_timeout()));
         }
         let idle = if is_remembered {
             Duration::MAX
         } else {
-            config.idle_timeout
+            config.idle_timeout()
         };
         plan.idle = renews.then(|| millis(idle));
         plan.kept_alive = self
@@ -166,7 +183,7 @@ impl State {
                 grant: String::new(),
                 label: None,
                 remembered_for: None,
-                remaining: Duration::from_millis(millis(config.absolute_timeout)),
+                remaining: Duration::from_millis(millis(config.absolute_timeout())),
                 expires_at: Instant::now(),
                 is_renewal_due: false,
                 is_last_seen_due: false,
@@ -200,5 +217,5 @@ impl State {
 }
 
 fn lifetime(config: &Config, sign_in: &SignIn) -> Duration {
-    sign_in.remember_for.unwrap_or(config.absolute_timeout)
+    sign_in.remember_for.unwrap_or(config.absolute_timeout())
 }

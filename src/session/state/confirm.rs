@@ -43,7 +43,7 @@ impl State {
         config: &Config,
         record: Record,
     ) -> Result<()> {
-        let gain = record.gain_from_renewal(config.idle_timeout);
+        let gain = record.gain_from_renewal(config.idle_timeout());
         let renews = !record.is_remembered && gain > config.keep_alive_interval();
         let is_due = renews || record.unseen_for() > config.last_seen_interval();
         let Some(stored) = self.stored.as_mut().filter(|_| is_due) else {
@@ -52,14 +52,14 @@ impl State {
         let is_first = renews && record.kept_alive.is_none();
         let plan = Plan {
             seen: true,
-            idle: renews.then(|| millis(config.idle_timeout)),
+            idle: renews.then(|| millis(config.idle_timeout())),
             kept_alive: is_first.then_some(KeptAlive::CookieIsDue),
             ..Plan::default()
         };
         let save = Save {
             key: stored.key.clone(),
             verifier: record.verifier,
-            max_size: config.max_size,
+            max_size: config.max_size(),
             changes: Changes::default(),
             plan: plan.encode()?,
         };

@@ -12,8 +12,8 @@ use std::time::Duration;
 use super::{CLOCK_MARGIN, INDEX, Sessions, member};
 use crate::client::millis;
 use crate::error::Result;
+use crate::session::cookie::MAX_COOKIE_LIFETIME;
 use crate::session::record::Record;
-use crate::session::store::OLD_COOKIE_LIFETIME;
 
 const FLAG_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 const FLAG_RENEWAL_INTERVAL: Duration = Duration::from_secs(60);
@@ -86,7 +86,7 @@ impl Sessions {
             }
         }
         let call = store.redis.script(&INDEX, [&store.index_key(user)]);
-        call.arg(("bar", "", millis(OLD_COOKIE_LIFETIME)))
+        call.arg(("bar", "", millis(MAX_COOKIE_LIFETIME)))
             .run()
             .await
     }

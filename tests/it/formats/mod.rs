@@ -32,6 +32,8 @@ mod rate_limit;
 mod rate_limit_billing;
 #[cfg(feature = "session")]
 mod session;
+#[cfg(feature = "session")]
+mod session_cookie;
 #[cfg(feature = "pubsub")]
 mod topic;
 #[cfg(feature = "tower-sessions015")]

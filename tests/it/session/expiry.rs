@@ -40,9 +40,21 @@ async fn reads_extend_the_idle_timeout_when_it_is_due() {
 }
 
 #[tokio::test]
+async fn the_default_absolute_timeout_does_not_cut_an_idle_one_short() {
+    for (hours, lifetime) in [(7, 8), (8, 400 * 24), (30 * 24, 400 * 24)] {
+        let (backend, a, _) = replicas(|layer| layer.idle_timeout(HOUR * hours)).await;
+        let created = put(&a, "", "seed", 1).await;
+        assert_in_step(&backend, &created, i64::from(hours) * 3600);
+        let times: String = backend.query(("HGET", only_key(&backend), "t"));
+        let times = Vec::from_iter(times.split(' ').map(|it| it.parse::<u64>().unwrap()));
+        assert_eq!(Duration::from_micros(times[1] - times[0]), HOUR * lifetime);
+    }
+}
+
+#[tokio::test]
 async fn only_a_sign_in_restarts_the_absolute_timeout() {
     let (backend, a, b) = replicas(|layer| layer.idle_timeout(HOUR)).await;
-    let cookie = start(&a.absolute_timeout(HOUR / 4)).await;
+    let cookie = start(&a.idle_timeout(HOUR / 4).absolute_timeout(HOUR / 4)).await;
     backend.run(("EXPIRE", only_key(&backend), 100));
     assert_in_step(&backend, &visit(&b, &cookie, read).await.1, 900);
 

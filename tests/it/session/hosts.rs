@@ -103,6 +103,37 @@ async fn grpc_metadata_carries_the_session() {
 }
 
 #[tokio::test]
+async fn a_failed_call_keeps_what_its_http_equal_would() {
+    let (_backend, layer, _) = replicas(|it| it.header("x-session").max_session_size(50)).await;
+    let fail = grpc::greeter(|request: tonic::Request<Text>| async move {
+        let session = request.extensions().get::<Session>().unwrap();
+        session.insert("tried", true).await?;
+        match request.get_ref().text.parse() {
+            Ok(code) => return Err(tonic::Status::new(tonic::Code::from_i32(code), "no")),
+            Err(_) => session.insert("large", "-".repeat(99)).await?,
+        }
+        Ok(tonic::Response::new(Text::new("")))
+    });
+    let (_site, client) = grpc::serve(layer, fail).await;
+    for (text, code, is_saved) in [
+        ("3", 3, true),
+        ("11", 11, true),
+        ("16", 16, true),
+        ("2", 2, false),
+        ("14", 14, false),
+        ("too large", 11, false),
+    ] {
+        let call = client.call(grpc::GREET, tonic::Request::new(Text::new(text)));
+        let status = call.await.unwrap_err();
+        let outcome = (
+            status.code() as i32,
+            status.metadata().contains_key("x-session"),
+        );
+        assert_eq!(outcome, (code, is_saved), "{text}");
+    }
+}
+
+#[tokio::test]
 async fn a_missing_or_skipped_layer_is_named() {
     let (_backend, layer, _) = replicas(|layer| layer.skip_if(|_| true)).await;
     for router in [shop(), shop().layer(layer)] {
@@ -137,8 +168,8 @@ async fn a_wrong_option_is_named_in_the_log() {
         let mistake = layer.clone().validate().unwrap_err();
         assert!(mistake.to_string().contains(hint), "{mistake}");
         let logged = log.count(hint);
-        let site = Site::axum(shop().layer(layer)).await;
-        assert_eq!(site.get("/me").send().await.status, 500);
+        let app = shop().layer(layer);
         assert!(log.count(hint) > logged, "{hint}");
+        assert_eq!(Site::axum(app).await.get("/me").send().await.status, 500);
     }
 }

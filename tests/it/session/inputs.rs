@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use axum::Router;
+use axum::routing::get;
 use http::Response;
 use redis_layers::ErrorKind;
-use redis_layers::session::SessionCookie;
+use redis_layers::session::{SessionCookie, SessionLayer};
 use serde_json::json;
 
-use super::rig::{names, open, replicas, start, visit};
+use super::rig::{names, open, replicas, sign_in, start, visit};
+use crate::support::{Backend, Site};
 
 #[tokio::test]
 async fn a_value_reads_back_or_is_refused_when_written() {
@@ -63,12 +66,20 @@ async fn an_option_that_can_never_take_effect_is_an_error() {
     let (_backend, layer, _) = replicas(|layer| layer).await;
     let (day, cookie) = (Duration::from_secs(86_400), SessionCookie::new);
     for wrong in [
-        layer.clone().idle_timeout(day),
+        layer.clone().idle_timeout(day).absolute_timeout(day / 2),
+        layer.clone().cookie(cookie().partitioned(true)),
         layer.clone().cookie(cookie()).bearer(),
         layer.clone().header("Connection"),
         layer.clone().cookie(cookie().domain("*.site.test")),
         layer.clone().cookie(cookie().path("/app/*")),
     ] {
+        let site = Site::axum(
+            Router::new()
+                .route("/", get(async || ()))
+                .layer(wrong.clone()),
+        )
+        .await;
+        assert_eq!(site.get("/").send().await.status, 500);
         assert_eq!(wrong.validate().unwrap_err().kind(), ErrorKind::Config);
     }
     for right in [
@@ -80,5 +91,21 @@ async fn an_option_that_can_never_take_effect_is_an_error() {
     ] {
         right.validate().unwrap();
     }
-    start(&layer.idle_timeout(day)).await;
+}
+
+#[tokio::test]
+async fn a_handle_from_before_the_name_is_an_error() {
+    let redis = Backend::shared().connect().await;
+    let layer = SessionLayer::new(&redis);
+    let _stranded = layer.sessions();
+    let mistake = layer.name("shop").validate().unwrap_err();
+    assert!(mistake.to_string().contains("`sessions()` after `name`"));
+
+    let shop = SessionLayer::new(&redis).name("shop");
+    let sessions = shop.sessions();
+    let admin = shop.clone().name("admin").validate().unwrap();
+    let shop = shop.name("shop").preload().validate().unwrap();
+    sign_in(&admin, "", "ann").await;
+    sign_in(&shop, "", "ann").await;
+    assert_eq!(sessions.revoke_all("ann").await.unwrap(), 1);
 }

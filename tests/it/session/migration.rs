@@ -245,7 +245,12 @@ async fn odd_old_sessions_lock_nobody_out() {
     let (backend, old, a, _) = deploy(false).await;
     let cart = stored(&backend, json!({ "cart": 1, "huge": "-".repeat(70_000) })).await;
     let spelled = format!("id=junk; other=1;  {} ", cart.replace('=', "=\"") + "\"");
-    assert_eq!(names(&a, &spelled).await, ["cart"]);
+    assert_eq!(names(&a, &spelled).await, ["cart", "huge"]);
+    assert_eq!(put(&a, &cart, "more", 1).await.status, 413);
+    assert_eq!(
+        user(&a, &sign_in(&a, &cart, "bob").await).await.unwrap(),
+        "bob"
+    );
 
     let junk = stored(&backend, json!({})).await;
     backend.run((
@@ -307,4 +312,24 @@ async fn the_old_id_can_come_from_the_old_layer_or_a_cookie_of_any_name() {
             ErrorKind::Config
         );
     }
+}
+
+#[tokio::test]
+async fn a_conversion_can_revoke() {
+    let backend = Backend::shared();
+    let layer = SessionLayer::new(&backend.connect().await);
+    let (sessions, elsewhere) = (layer.sessions(), sign_in(&layer, "", "ann").await);
+    let ban = move |_| {
+        let sessions = sessions.clone();
+        async move {
+            sessions.revoke_all("ann").await?;
+            Ok((None, HashMap::new()))
+        }
+    };
+    let layer = layer.migrate_from(Migration::new(store(&backend).await, ban));
+    let me = get(async |user: CurrentUser| user.into_id());
+    let site = Site::axum(Router::new().route("/", me).layer(layer.clone())).await;
+    let old = stored(&backend, json!({ "user": "ann" })).await;
+    assert_eq!(site.get("/").header("cookie", old).send().await.status, 401);
+    assert_eq!(user(&layer, &elsewhere).await, None);
 }

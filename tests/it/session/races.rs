@@ -30,7 +30,7 @@ async fn overtake(layer: &SessionLayer, cookie: &str, by: impl Future<Output = R
             1 => session.rotate_id().await,
             2 => session.sign_in("ann").await,
             3 => session.increment("late", 1).await.map(drop),
-            4 => session.clear().await,
+            4 => session.get_or_insert("late", 1).await.map(drop),
             _ => session.remove("seed").await,
         };
         let reply = request.close().await;

@@ -15,7 +15,7 @@ use tower_sessions::session::{Id, Record};
 use tower_sessions::session_store::Error;
 use tower_sessions::{Session, SessionManagerLayer, SessionStore};
 
-use crate::support::{Admin, Backend, Site, TestSentinel};
+use crate::support::{Admin, Backend, Log, Site, TestSentinel};
 
 #[derive(Clone, Debug)]
 struct User(String);
@@ -119,6 +119,31 @@ async fn axum_login_works_through_a_sentinel_and_on_a_lent_pool() {
         .with_pool(pool);
     let lent = TowerSessionStore::new(&lent.unwrap()).key_prefix("rl:");
     log_in_and_out(store(&sentinel.backend().patient()).await, lent).await;
+}
+
+#[tokio::test]
+async fn a_handle_with_its_own_prefix_must_choose_its_keys() {
+    let (log, backend) = (Log::capture(), Backend::shared());
+    let undecided = TowerSessionStore::new(&backend.connect().await);
+    let line = format!(r#"`.key_prefix("{}:")`"#, backend.prefix());
+    let mistake = undecided.clone().validate().unwrap_err();
+    assert!(mistake.to_string().contains(&line), "{mistake}");
+    let site = old_site(undecided.clone()).await;
+    undecided
+        .create(&mut record(serde_json::json!({})))
+        .await
+        .unwrap_err();
+    assert!(log.count(&line) > 0);
+
+    let usual = backend.builder().prefix("rl").connect(backend.url()).await;
+    let usual = old_site(TowerSessionStore::new(&usual.unwrap())).await;
+    let cookie = old_login(&usual, "ann").await;
+    let asking = site.get("/me").header("cookie", &cookie);
+    assert_eq!(asking.send().await.status, 500);
+    let apart = old_site(store(&backend).await).await;
+    assert_eq!(old_user(&apart, &cookie).await, None);
+    let shared = old_site(undecided.key_prefix("").validate().unwrap()).await;
+    assert_eq!(old_user(&shared, &cookie).await.unwrap(), "ann");
 }
 
 #[tokio::test]

@@ -29,6 +29,11 @@ async fn the_cookie_is_as_strict_as_its_settings_allow() {
             "sid",
             "SameSite=None; Secure; Path=/a",
         ),
+        (
+            cookie().same_site(SameSite::None).partitioned(true),
+            "__Host-session",
+            "SameSite=None; Partitioned; Secure; Path=/",
+        ),
     ] {
         let layer = layer.clone().cookie(settings);
         let reply = put(&layer, "", "seed", 1).await;

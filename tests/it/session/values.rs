@@ -137,14 +137,48 @@ async fn a_flash_message_is_taken_once_and_never_by_the_wrong_type() {
 #[tokio::test]
 async fn clearing_also_removes_what_the_request_never_saw() {
     let (_backend, a, b) = replicas(|layer| layer).await;
-    let cookie = sign_in(&a, &start(&a).await, "ann").await;
+    let cookie = start(&a).await;
     let clearing = open(&a, &cookie).await;
     clearing.session.clear().await.unwrap();
     clearing.session.insert("kept", 1).await.unwrap();
     put(&b, &cookie, "unseen", 1).await;
     clearing.close().await;
     assert_eq!(names(&b, &cookie).await, ["kept"]);
-    assert_eq!(user(&b, &cookie).await.unwrap(), "ann");
+}
+
+#[tokio::test]
+async fn clearing_signs_out() {
+    let (_backend, a, b) = replicas(|layer| layer).await;
+    let clear = async |session: &Session| session.clear().await.unwrap();
+    let cookie = sign_in(&a, &start(&a).await, "ann").await;
+    let (_, reply) = visit(&b, &cookie, clear).await;
+    assert_eq!(reply.cookie().unwrap(), "__Host-session=");
+    assert_eq!(user(&a, &cookie).await, None);
+
+    let before = sign_in(&a, "", "ann").await;
+    let rotated = rotate(&a, &before).await.cookie().unwrap();
+    visit(&b, &before, clear).await;
+    assert_eq!(user(&a, &rotated).await, None);
+
+    let (_, reply) = visit(&b, &start(&a).await, async |session| {
+        session.sign_in("ann").await.unwrap();
+        session.clear().await.unwrap();
+        session.insert("flash", 1).await.unwrap();
+    })
+    .await;
+    let next = reply.cookie().unwrap();
+    assert_eq!(user(&a, &next).await, None);
+    assert_eq!(names(&a, &next).await, ["flash"]);
+    assert!(a.sessions().list("ann").await.unwrap().is_empty());
+
+    let (_, reply) = visit(&b, &sign_in(&a, &next, "ann").await, async |session| {
+        session.clear().await.unwrap();
+        session.sign_in("ann").await.unwrap();
+    })
+    .await;
+    let next = reply.cookie().unwrap();
+    assert_eq!(user(&a, &next).await.unwrap(), "ann");
+    assert!(names(&a, &next).await.is_empty());
 }
 
 #[tokio::test]
