@@ -106,7 +106,7 @@ impl State {
             } else if state.stored.is_some() {
                 state.endable.push(public_id);
             } else {
-                state.open(config, token.clone(), public_id, record, asked_at);
+                state.open(config, token.clone(), public_id, key, record, asked_at);
             }
         }
         if state.stored.is_some() {
@@ -126,10 +126,10 @@ impl State {
         config: &Config,
         token: Token,
         public_id: String,
+        key: KeyName,
         record: Record,
         asked_at: Instant,
     ) {
-        let key = config.sessions.store().key(&public_id);
         let (gain, read) = (
             record.gain_from_renewal(config.idle_timeout()),
             record.read_at,

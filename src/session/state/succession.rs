@@ -96,7 +96,7 @@ impl State {
         };
         let mut taken = Self::default();
         let public_id = token.public_id();
-        taken.open(config, token, public_id, record, asked_at);
+        taken.open(config, token, public_id, key, record, asked_at);
         taken.rotate();
         match taken.save(config, false).await {
             Err(error) if error.kind() == ErrorKind::Lost => Ok(()),

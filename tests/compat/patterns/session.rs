@@ -96,3 +96,19 @@ async fn a_revocation_ends_the_sessions_of_both() {
         assert_eq!(me(&second, &cookie).await, "nobody 0");
     }
 }
+
+#[tokio::test]
+async fn a_second_click_that_reaches_the_other_signs_in() {
+    let server = Server::start().await;
+    let ((first, _), (second, _)) = each_version!(server, |redis| site!(redis));
+    let guest = visit(&first, "/add/0", "").await;
+    let guest = guest.headers()["set-cookie"].to_str().unwrap();
+    let once = log_in(&first, 0, guest).await;
+    let twice = log_in(&second, 0, guest).await;
+    // Only the working tree keeps the guest's field for a second click.
+    let fields = usize::from(module_path!().contains("release_first"));
+    for app in [&first, &second] {
+        assert_eq!(me(app, &once).await, "ada 1");
+        assert_eq!(me(app, &twice).await, format!("ada {fields}"));
+    }
+}
