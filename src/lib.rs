@@ -21,7 +21,7 @@
 //! |---|---|
 //! | stack layers, choose keys and shape refusals | [Layers](guide::layers), [gRPC](guide::grpc) |
 //! | build a login, a payment or a paid API | [Recipes](guide::recipes) |
-//! | come from another crate, or from version 0.1 | [Migrating](guide::migrating) |
+//! | come from another crate | [Migrating](guide::migrating) |
 //! | know what happens when Redis fails | [Guarantees](guide::guarantees) |
 //! | connect, size and watch Redis | [Operations](guide::operations), [Traces](guide::tracing) |
 
