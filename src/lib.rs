@@ -51,6 +51,13 @@ macro_rules! manual {
     };
 }
 
+/// The Lua script at this path below `src/`, as `build.rs` has assembled it with its includes.
+macro_rules! lua {
+    ($path:literal) => {
+        include_str!(concat!(env!("OUT_DIR"), "/lua/", $path))
+    };
+}
+
 mod client;
 mod codec;
 mod compat;

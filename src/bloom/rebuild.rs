@@ -15,10 +15,7 @@ use crate::client::{Script, digest, millis, retry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::keep_alive;
 
-static REBUILD: Script = Script::new(concat!(
-    include_str!("bitmap.lua"),
-    include_str!("rebuild.lua")
-));
+static REBUILD: Script = Script::new(lua!("bloom/lua/rebuild.lua"));
 
 /// How long a rebuild whose process died keeps others from starting.
 const LEASE: Duration = Duration::from_secs(30);

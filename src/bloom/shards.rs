@@ -6,19 +6,9 @@ use super::layout::{Fingerprint, SHARDS};
 use crate::client::{Account, Arrears, Batch, KeyName, Keyspace, Redis, Script};
 use crate::error::{Error, ErrorKind, Result};
 
-static CHECK: Script = Script::new(concat!(
-    include_str!("bitmap.lua"),
-    include_str!("check.lua")
-));
-static INSERT: Script = Script::new(concat!(
-    include_str!("bitmap.lua"),
-    include_str!("insert.lua")
-));
-
-static DISCARD: Script = Script::new(concat!(
-    include_str!("bitmap.lua"),
-    include_str!("discard.lua")
-));
+static CHECK: Script = Script::new(lua!("bloom/lua/check.lua"));
+static INSERT: Script = Script::new(lua!("bloom/lua/insert.lua"));
+static DISCARD: Script = Script::new(lua!("bloom/lua/discard.lua"));
 
 /// A shard that is owed more inserts than this is discarded.
 const MAX_OWED: usize = 16_384;

@@ -11,10 +11,7 @@ use super::invalidator::Invalidator;
 use crate::client::{KeyName, Keyspace, Redis, Script, millis};
 use crate::error::Result;
 
-static SCRIPT: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("second_delete.lua")
-));
+static SCRIPT: Script = Script::new(lua!("cache/lua/second_delete.lua"));
 
 const BATCH_SIZE: usize = 128;
 const MIN_PAUSE: Duration = Duration::from_millis(20);

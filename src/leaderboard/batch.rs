@@ -10,16 +10,8 @@ use super::rules::PeriodKeys;
 use crate::client::{Batch, Redis, Script};
 use crate::error::{Error, Result};
 
-static UPDATE: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("board.lua"),
-    include_str!("update.lua")
-));
-static SCORE: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("board.lua"),
-    include_str!("score.lua")
-));
+static UPDATE: Script = Script::new(lua!("leaderboard/lua/update.lua"));
+static SCORE: Script = Script::new(lua!("leaderboard/lua/score.lua"));
 
 /// See `update.lua`.
 type Reply = (i64, i64, bool, i64, u64);

@@ -13,11 +13,7 @@ use crate::client::Script;
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::{self, OperationSpan};
 
-pub(super) static QUERY: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("board.lua"),
-    include_str!("query.lua")
-));
+pub(super) static QUERY: Script = Script::new(lua!("leaderboard/lua/query.lua"));
 
 pub(super) const MAX_ENTRIES: usize = 1000;
 

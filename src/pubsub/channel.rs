@@ -17,10 +17,7 @@ use crate::codec::{self, Codec, Json, check_size};
 use crate::error::{Error, Result};
 use crate::telemetry::{self, OperationSpan};
 
-static PUBLISH: Script = Script::new(concat!(
-    include_str!("announce.lua"),
-    include_str!("channel.lua")
-));
+static PUBLISH: Script = Script::new(lua!("pubsub/lua/channel_publish.lua"));
 
 /// Publishes messages of type `T`, and subscribes to them. Clones are cheap, and their
 /// subscribers share one buffer.

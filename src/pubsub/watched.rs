@@ -15,7 +15,7 @@ use crate::codec::{self, Codec, Fidelity, Json, check_size, fidelity};
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::OperationSpan;
 
-static WATCHED: Script = Script::new(include_str!("watched.lua"));
+static WATCHED: Script = Script::new(lua!("pubsub/lua/watched.lua"));
 
 /// How long an update goes on trying while others keep changing the value.
 const UPDATE_PATIENCE: Duration = Duration::from_secs(10);

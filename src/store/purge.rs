@@ -11,10 +11,7 @@ use super::writer::announce;
 use crate::client::{Account, Arrears, KeyName, Redis, Script};
 use crate::error::Result;
 
-static INVALIDATE: Script = Script::new(concat!(
-    include_str!("common.lua"),
-    include_str!("invalidate.lua")
-));
+static INVALIDATE: Script = Script::new(lua!("store/lua/invalidate.lua"));
 
 /// For all shards together, at under 200 bytes each. A shard that is owed more is cleared.
 const MAX_OWED: usize = 65_536;

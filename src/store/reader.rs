@@ -21,11 +21,7 @@ use super::purge::{Purges, arrears};
 use crate::client::{Arrears, Batch, Batcher, Coalescer, KeyName, LARGE, Redis, Script};
 use crate::error::{Error, Result};
 
-static READ: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("common.lua"),
-    include_str!("read.lua")
-));
+static READ: Script = Script::new(lua!("store/lua/read.lua"));
 
 /// MGET does not tell the time, so a reading of Redis's clock is carried forward for this long.
 const CLOCK_TRUST: Duration = Duration::from_secs(1);

@@ -18,11 +18,7 @@ use crate::client::{KeyName, Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::keep_alive;
 
-static RENEW: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("common.lua"),
-    include_str!("renew.lua")
-));
+static RENEW: Script = Script::new(lua!("store/lua/renew.lua"));
 
 /// A larger body is uploaded with a plain command, which costs a round trip more.
 const MAX_SCRIPTED_BODY: usize = 128 * 1024;

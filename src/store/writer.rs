@@ -10,22 +10,9 @@ use super::keys::Keys;
 use crate::client::{Batch, Batcher, KeyName, Redis, Replies, Script, millis};
 use crate::error::Result;
 
-static BEGIN: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("common.lua"),
-    include_str!("begin.lua")
-));
-static FINISH: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("common.lua"),
-    include_str!("finish.lua")
-));
-
-static SET: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("common.lua"),
-    include_str!("set.lua")
-));
+static BEGIN: Script = Script::new(lua!("store/lua/begin.lua"));
+static FINISH: Script = Script::new(lua!("store/lua/finish.lua"));
+static SET: Script = Script::new(lua!("store/lua/set.lua"));
 
 /// The work of checking and storing one stamp, in bytes.
 const STAMP_COST: usize = 192;

@@ -14,19 +14,10 @@ use redis::Value;
 use crate::client::{KeyName, Keyspace, Redis, Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 
-static PUSH: Script = Script::new(concat!(
-    include_str!("../../client/clock.lua"),
-    include_str!("push.lua")
-));
-static TAKE: Script = Script::new(concat!(
-    include_str!("../../client/clock.lua"),
-    include_str!("take.lua")
-));
-static RENEW: Script = Script::new(include_str!("renew.lua"));
-static SETTLE: Script = Script::new(concat!(
-    include_str!("../../client/clock.lua"),
-    include_str!("settle.lua")
-));
+static PUSH: Script = Script::new(lua!("cache/lua/behind_push.lua"));
+static TAKE: Script = Script::new(lua!("cache/lua/behind_take.lua"));
+static RENEW: Script = Script::new(lua!("cache/lua/behind_renew.lua"));
+static SETTLE: Script = Script::new(lua!("cache/lua/behind_settle.lua"));
 
 /// A batch ends once it has this many bytes, so that its scripts stay short.
 const MAX_BATCH_SIZE: usize = 1 << 20;

@@ -10,17 +10,8 @@ use super::id::MessageId;
 use crate::client::{Coalescer, KeyName, Keyspace, Redis, Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 
-static PUBLISH: Script = Script::new(concat!(
-    include_str!("../../client/clock.lua"),
-    include_str!("../announce.lua"),
-    include_str!("history.lua"),
-    include_str!("publish.lua")
-));
-static LIST: Script = Script::new(concat!(
-    include_str!("../../client/clock.lua"),
-    include_str!("history.lua"),
-    include_str!("list.lua")
-));
+static PUBLISH: Script = Script::new(lua!("pubsub/lua/topic_publish.lua"));
+static LIST: Script = Script::new(lua!("pubsub/lua/topic_list.lua"));
 
 /// Redis frees an expired history in one step, which must stay short.
 const MAX_HISTORY: usize = 50_000;

@@ -6,6 +6,7 @@
 --   stored score packed as '<c1d'; then each member's field in `members`
 -- Reply: for each member whether it changed, its stored score and its rank. Or nil, with nothing
 --   written, for whatever update.lua has to look at.
+-- Includes: leaderboard/lua/board.lua
 
 local call, format, ranks, members = redis.call, string.format, KEYS[1], KEYS[2]
 local count, limit, expires_at = #ARGV - 7, tonumber(ARGV[5]), ARGV[6]

@@ -1,16 +1,17 @@
--- Comes before each of the filter's scripts.
+-- Opens the shards of a filter, and finds an item's bits.
 --
 -- A shard is one string, so that it cannot be evicted in part. Its first 64 bytes are text:
 -- "BF1:", the number of hashes (2 digits), the number of bits (10), the ID of the rebuild that
 -- made it (32 characters) and how many chunks that rebuild has added (16 digits). The bits follow.
+-- Exports: HEADER_BYTES, CHUNKS_AT, SEED_BYTES, MISSING, UNKNOWN, open, fields
 
-local HEADER_BYTES, CHUNKS_AT, SEED_BYTES = 64, 48, 12
-local MISSING, UNKNOWN = 2, 3
+HEADER_BYTES, CHUNKS_AT, SEED_BYTES = 64, 48, 12
+MISSING, UNKNOWN = 2, 3
 
 local opened = {}
 
 -- Gives a shard, or MISSING or UNKNOWN.
-local function open(key)
+function open(key)
   local shard = opened[key]
   if shard then return shard end
   local header = redis.pcall('GETRANGE', key, '0', '63')
@@ -32,7 +33,7 @@ local function open(key)
 end
 
 -- BITFIELD's arguments to read, or to set, the bits of the item with this index in `seeds`.
-local function fields(shard, seeds, index, is_setting)
+function fields(shard, seeds, index, is_setting)
   local bits = shard.bits
   local x, y, z = struct.unpack('>I4I4I4', seeds, (index - 1) * SEED_BYTES + 1)
   local arguments, width = {}, is_setting and 4 or 3
@@ -46,4 +47,3 @@ local function fields(shard, seeds, index, is_setting)
   end
   return unpack(arguments)
 end
-

@@ -1,3 +1,4 @@
+-- Reads a range of a board, and the entries of some members.
 -- KEYS: `ranks` and `members`
 -- ARGV: the format, the start and end of the period in ms (or ''), whether ties share a rank, the
 --   bytes of data to read (0 for none), the serial numbers whose data the caller has (joined), the
@@ -6,6 +7,7 @@
 -- Reply: { status, the number of members (the time for OTHER_PERIOD), the range's entries, the
 --   entries of those members who are on the board }, an entry being member, stored score, rank, and
 --   its data, or its serial number if that is left to the caller
+-- Includes: leaderboard/lua/board.lua
 
 local ranks, members = KEYS[1], KEYS[2]
 local shares_ranks, reads_data, is_relative = ARGV[4] == '1', ARGV[5] ~= '0', ARGV[9] == '1'

@@ -2,6 +2,7 @@
 -- KEYS: entries, then small keys
 -- ARGV: the number of entries, the most bytes of one, the most bytes of all
 -- Reply: {the time in ms, {for each key its value, nil, or the size of an entry that was left out}}
+-- Includes: client/clock.lua, store/lua/sizes.lua
 
 local entries, largest, budget = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local values, wanted, positions = {}, {}, {}

@@ -1,6 +1,9 @@
 -- Lists the messages after an ID. Their bytes are left for a plain HMGET.
+-- KEYS: the history
 -- ARGV: the time to live, the ID, the most messages to list, the most bytes that they may have
 -- Reply: {the ID before the first listed one, the listed IDs, their bytes, 1 if no more follow}
+-- Includes: pubsub/lua/history.lua
+
 local after, max_count, max_size = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 
 -- Finds the first message with a higher ID. Most readers are up to date, and need no search.

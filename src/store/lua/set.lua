@@ -3,6 +3,7 @@
 -- ARGV: the channel ('' to publish nothing), the message, a token, the longest kept ms; then for
 --       each entry its kept ms, and its record without the time at which it is stored
 -- Reply: 1 if the caller must publish the message itself
+-- Includes: client/clock.lua, store/lua/sizes.lua
 
 local call, count = redis.call, #ARGV / 2 - 2
 local epoch = call('GET', KEYS[1])

@@ -1,3 +1,4 @@
+-- Takes one step of a rebuild. Every step may be repeated.
 -- KEYS: a live shard, and the shard that is to replace it
 -- ARGV: the rebuild's ID, then one of
 --   'begin', lease in ms, hashes, bits
@@ -6,8 +7,7 @@
 --   'finish', the number of chunks so far
 --   'abandon'
 -- Reply: 1 (done), 0 (another rebuild runs, or this one was lost) or UNKNOWN
---
--- Every step may be repeated.
+-- Includes: bloom/lua/bitmap.lua
 
 local id, step = ARGV[1], ARGV[2]
 local live, staged = open(KEYS[1]), open(KEYS[2])

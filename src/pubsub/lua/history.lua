@@ -1,4 +1,4 @@
--- Comes before the scripts of a topic, whose history is one hash:
+-- Opens a topic's history, which is one hash:
 --   format       1
 --   first, last  the serial numbers of the oldest and the newest message, from 1
 --   size         the bytes of all messages
@@ -9,17 +9,16 @@
 -- KEYS: the history. Its name is also its channel.
 -- ARGV: its time to live in milliseconds, then the script's own
 -- Reply: nil if the format is unknown
-local key = KEYS[1]
+-- Includes: client/clock.lua, lua/common.lua
+-- Exports: key, index_field, id_and_size, head, first, last
 
-local function digits(number)
-  return string.format('%d', number)
-end
+key = KEYS[1]
 
-local function index_field(serial)
+function index_field(serial)
   return string.format('i%d', serial)
 end
 
-local function id_and_size(serial)
+function id_and_size(serial)
   local id, size = string.match(redis.call('HGET', key, index_field(serial)), '(%d+) (%d+)')
   return tonumber(id), tonumber(size)
 end
@@ -33,9 +32,8 @@ if kind == 'none' then
 elseif kind ~= 'hash' then
   return false
 end
-local head = redis.call('HMGET', key, 'format', 'first', 'last', 'size')
+head = redis.call('HMGET', key, 'format', 'first', 'last', 'size')
 if head[1] ~= '1' then
   return false
 end
-local first, last = tonumber(head[2]), tonumber(head[3])
-
+first, last = tonumber(head[2]), tonumber(head[3])

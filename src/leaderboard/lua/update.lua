@@ -1,3 +1,4 @@
+-- Changes boards. All boards of a request are checked before any is written.
 -- KEYS: `ranks` and `members` of each board of each request
 -- ARGV: for each request
 --   the step ('set', 'add', 'best', 'data', 'remove' or 'clear'), the member, whether there is
@@ -6,8 +7,7 @@
 --     its format, the stored form of the score, the largest such, when it expires in ms (or '')
 -- Reply: for each request { status, detail, changed, stored score, rank }, of its first board.
 --   The detail is the time for OTHER_PERIOD, and the board's index for OUT_OF_RANGE.
---
--- All boards of a request are checked before any is written.
+-- Includes: leaderboard/lua/board.lua
 
 local verdicts = {}
 

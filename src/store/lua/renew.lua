@@ -1,6 +1,8 @@
+-- Renews a fill token, and its lease on a flight.
 -- KEYS: the epoch, the purge log, the key's fills
 -- ARGV: token, lease in ms, the flight that the token leads or ''
 -- Reply: 1, or 0 if the token is void
+-- Includes: client/clock.lua, store/lua/sizes.lua
 
 local token, lease, flight = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 local issued = redis.call('HGET', KEYS[3], 't' .. token)

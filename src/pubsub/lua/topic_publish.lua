@@ -1,7 +1,10 @@
 -- Adds a message, drops the oldest ones beyond the bounds, and tells the subscribers.
+-- KEYS: the history
 -- ARGV: the time to live, the most messages to keep, the most bytes, the message; unless on a
 --       Cluster, the channel for notices and the database
 -- Reply: the message's ID
+-- Includes: pubsub/lua/announce.lua, pubsub/lua/history.lua
+
 local max_count, max_size, message = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 
 -- When more are due, as after the bounds were lowered, the next calls drop the rest.

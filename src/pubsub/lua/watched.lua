@@ -1,3 +1,4 @@
+-- Reads or changes a watched value.
 -- KEYS: the value, a hash with the fields `format` and `value`. Its name is also its channel.
 -- ARGV: 'get' and the most bytes to return; or 'remove'; or 'set' or 'set_if_absent', and the new value;
 --       or 'replace', the new value and the one that must be there

@@ -3,6 +3,7 @@
 -- ARGV: the lease in ms, 1 if records may have stamps, then for each token its ID and the flight to
 --       lead ('' for none)
 -- Reply: for each token the size of the entry, or minus one more than that if another leads the flight
+-- Includes: client/clock.lua, store/lua/sizes.lua
 
 local call, pack = redis.call, struct.pack
 -- Without the purge log a token has position 0, and is valid only for a record without stamps.

@@ -1,6 +1,8 @@
+-- Deletes what makes entries of one shard valid.
 -- KEYS: the purge log, then the keys to delete
 -- ARGV: channel ('' to publish nothing), message, then the tags among the keys, as key suffixes
 -- Reply: 1 if the caller must publish the message itself
+-- Includes: lua/common.lua
 
 local MAX_LOGGED = 4096
 local log = KEYS[1]

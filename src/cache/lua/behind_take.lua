@@ -4,6 +4,7 @@
 --       the highest score to take ('' for the present), how much to lower that in ms,
 --       the size at which the batch ends, 1 to take nothing if it reaches that size
 -- Reply: {the highest score, {key, write, ...} or nil if another flusher has the lease, the size}
+-- Includes: client/clock.lua
 
 local max_size = tonumber(ARGV[7])
 local writes, line, lease = KEYS[1], KEYS[2], KEYS[4]

@@ -2,6 +2,7 @@
 -- KEYS: the writes, the waiting keys, the failed keys, the last version, the lease
 -- ARGV: token, then for each write its key and the version that was written, or '' if it failed
 -- Reply: how many keys are pending, or nil if the lease was lost
+-- Includes: client/clock.lua
 
 -- Twice a batch. It is reached only if keys were written again with much larger values.
 local may_read = 2 * 1024 * 1024

@@ -1,6 +1,8 @@
+-- Exports: announce
+
 -- Publishes a message between the notices that `client/origin.rs` describes, or without any if
 -- `notices` is nil. Gives the command that Redis refused, if it did.
-local function announce(is_sharded, channel, message, notices, database)
+function announce(is_sharded, channel, message, notices, database)
   local hearers = notices and tonumber(redis.pcall('PUBLISH', notices, database .. ' ' .. channel)) or 0
   local command = is_sharded and 'SPUBLISH' or 'PUBLISH'
   local sent = redis.pcall(command, channel, message)
@@ -11,4 +13,3 @@ local function announce(is_sharded, channel, message, notices, database)
   if hearers > 0 then redis.pcall('PUBLISH', notices, ' ' .. channel) end
   return type(sent) == 'table' and command
 end
-

@@ -2,6 +2,7 @@
 -- KEYS: the writes, the waiting keys, the last version
 -- ARGV: key, value, the most keys that may be pending, the last ms at which the write may arrive
 -- Reply: {1, 0 if the backlog is full or -1 if the write came too late; the time in ms}
+-- Includes: client/clock.lua
 
 local writes, waiting = KEYS[1], KEYS[2]
 local micros, now = read_clock()

@@ -1,8 +1,10 @@
+-- Keeps the invalidations that are due later.
 -- KEYS: the keys to invalidate again, scored by when
--- ARGV, and the reply, one of:
+-- ARGV: one of these, each with its reply
 --   'schedule', delay in ms, how long the set must live in ms, key     nil
 --   'take', lease in ms, limit     {the score that marks them as taken, {due keys}, ms until the next or -1}
 --   'done', that score, keys       nil
+-- Includes: client/clock.lua
 
 local set, action = KEYS[1], ARGV[1]
 local _, now = read_clock()

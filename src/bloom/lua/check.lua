@@ -1,6 +1,8 @@
+-- Looks items up.
 -- KEYS: the live shard of each item
 -- ARGV: the items' seeds, joined
 -- Reply: for each item 0 (absent), 1 (perhaps present), MISSING or UNKNOWN
+-- Includes: bloom/lua/bitmap.lua
 
 local replies = {}
 for index, key in ipairs(KEYS) do

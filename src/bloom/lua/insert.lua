@@ -1,6 +1,8 @@
+-- Adds items.
 -- KEYS: for each item, its live shard and the shard that a rebuild may be filling
 -- ARGV: the items' seeds, joined
 -- Reply: for each item 1 (recorded), MISSING (no live shard) or UNKNOWN
+-- Includes: bloom/lua/bitmap.lua
 
 local replies = {}
 for index = 1, #KEYS / 2 do

@@ -17,6 +17,7 @@
 -- room. This script writes the entry's head into that room, and renames the key.
 --
 -- Deletions wait until the end: a full server refuses a script only at its first write.
+-- Includes: client/clock.lua, store/lua/sizes.lua
 
 local MAX_VARIANTS, MAX_ENTRY_SIZE, EMPTY_RECORD_SIZE, NONE = 16, 4 * 1024 * 1024, 32, {}
 local call, pack, unpack_at, sub = redis.call, struct.pack, struct.unpack, string.sub
@@ -70,8 +71,9 @@ local function other_records(entry, entry_size, variant, room, known_stamps)
   end
   -- Only stamps that the new record has too can be checked here. Readers check them all.
   local function may_hold(stamps)
-    local at, suffix, value = 1, nil, nil
+    local at = 1
     while at <= #stamps do
+      local suffix, value
       suffix, value, at = unpack_at('Bc0Bc0', stamps, at)
       if (known_stamps[suffix] or value) ~= value then return false end
     end

@@ -1,3 +1,4 @@
+-- Renews the lease on a batch.
 -- KEYS: the lease
 -- ARGV: token, lease in ms
 -- Reply: 1, or 0 if the lease is lost

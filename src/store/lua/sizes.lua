@@ -1,0 +1,12 @@
+-- The size and the time to live of a key.
+-- Includes: lua/common.lua
+-- Exports: outlive, size_of
+
+function outlive(key, ms)
+  if redis.call('PTTL', key) < ms then redis.call('PEXPIRE', key, digits(ms)) end
+end
+
+-- A user who lacks the commands for large values gets a slower way.
+function size_of(key)
+  return accepted(redis.pcall('STRLEN', key)) or #(redis.call('MGET', key)[1] or '')
+end
