@@ -10,17 +10,12 @@ use super::addition::{Addition, DEFAULT_KEEP};
 use super::enqueue::Enqueued;
 use super::new_job::NewJob;
 use super::reliable::Queue;
-use super::store::{Store, script};
+use super::store::Store;
 use crate::client::{Batch, LARGE, Script, retry};
 use crate::error::{Error, Result};
 use crate::telemetry::OperationSpan;
 
-static SEAL: Script = script!(
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "tracked/seal"
-);
+static SEAL: Script = Script::new(lua!("queue/lua/produce/seal.lua"));
 
 /// As in `tracked/adding.lua`.
 const NEW_BATCH: &str = "new";

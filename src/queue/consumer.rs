@@ -8,33 +8,16 @@ use redis::{ToRedisArgs, Value};
 use super::config::Config;
 use super::entry::{self, Entry, EntryId, Origin, Pending, Source, Wakeup};
 use super::job_id::JobId;
-use super::store::{MAX_MOVED_BYTES, Store, script};
+use super::store::{MAX_MOVED_BYTES, Store};
 use super::verdict::Outcome;
 use crate::client::{Call, Dedicated, KeyName, Script, millis};
 use crate::error::Result;
 use crate::telemetry;
 
-static TEND: Script = script!(
-    "group_prelude",
-    "worker_prelude",
-    "trimming",
-    "tracked/keys",
-    "tracked/groups",
-    "schedules/keys",
-    "tend"
-);
-static TAKE: Script = script!(
-    "group_prelude",
-    "worker_prelude",
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "tracked/working",
-    "tracked/shortcuts",
-    "tracked/take"
-);
-static RENEW_UNREAD: Script = script!("group_prelude", "worker_prelude", "renew_unread");
-static LEAVE: Script = script!("group_prelude", "worker_prelude", "trimming", "leave");
+static TEND: Script = Script::new(lua!("queue/lua/work/tend.lua"));
+static TAKE: Script = Script::new(lua!("queue/lua/work/take.lua"));
+static RENEW_UNREAD: Script = Script::new(lua!("queue/lua/work/renew_unread.lua"));
+static LEAVE: Script = Script::new(lua!("queue/lua/work/leave.lua"));
 
 pub(super) const JOBS_METRIC: &str = "redis_layers_queue_jobs_total";
 
@@ -278,7 +261,7 @@ impl Consumer {
         call.arg(self.arguments()).run().await
     }
 
-    /// What `worker_prelude.lua` and then `tracked/working.lua` take.
+    /// What `shared/worker.lua` and then `tracked/working.lua` take.
     pub(super) fn tracked_arguments(&self) -> impl ToRedisArgs {
         (self.arguments(), &self.token, millis(self.config.lease))
     }

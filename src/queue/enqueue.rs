@@ -3,25 +3,13 @@
 use super::addition::Addition;
 use super::job_id::JobId;
 use super::limits;
-use super::store::{Store, script};
+use super::store::Store;
 use crate::client::{Batch, Script};
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::{self, Labelled};
 
-static ENQUEUE: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("lua/enqueue_to_idle.lua"),
-    include_str!("lua/queue_prelude.lua"),
-    include_str!("lua/enqueue.lua"),
-));
-static ENQUEUE_TRACKED: Script = script!(
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "tracked/groups",
-    "tracked/adding",
-    "tracked/enqueue"
-);
+static ENQUEUE: Script = Script::new(lua!("queue/lua/produce/enqueue.lua"));
+static ENQUEUE_TRACKED: Script = Script::new(lua!("queue/lua/produce/enqueue_tracked.lua"));
 
 pub(super) const ENQUEUES_METRIC: &str = "redis_layers_queue_enqueues_total";
 

@@ -2,18 +2,11 @@
 
 use super::job_id::JobId;
 use super::status::{RawRow, Row};
-use super::store::{Store, script};
+use super::store::Store;
 use crate::client::Script;
 use crate::error::{Error, Result};
 
-static FIND: Script = script!(
-    "group_prelude",
-    "known_group",
-    "tracked/keys",
-    "tracked/records",
-    "describing",
-    "find"
-);
+static FIND: Script = Script::new(lua!("queue/lua/admin/find.lua"));
 
 /// What `find.lua` does with the job.
 #[derive(Clone, Copy)]

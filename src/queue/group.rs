@@ -10,49 +10,19 @@ use super::job_id::JobId;
 use super::limits::{check_name, check_page};
 use super::reliable::Queue;
 use super::stats::GroupStats;
-use super::store::{MAX_MOVED_BYTES, Store, script};
+use super::store::{MAX_MOVED_BYTES, Store};
 use crate::client::{Call, Script};
 use crate::error::{Error, ErrorKind, Result};
 
-static CREATE: Script = script!(
-    "group_prelude",
-    "tracked/keys",
-    "tracked/groups",
-    "create_group"
-);
-static DELETE: Script = script!(
-    "group_prelude",
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "trimming",
-    "tracked/groups",
-    "tracked/upkeep",
-    "delete_group"
-);
-static PAUSE: Script = script!("group_prelude", "tracked/keys", "pause");
-static REPLAY: Script = script!("group_prelude", "known_group", "replay");
-static STATS: Script = script!("group_prelude", "tracked/keys", "tracked/records", "stats");
-static DEAD_LETTERS: Script = script!("group_prelude", "known_group", "dead_letters");
-static REQUEUE: Script = script!(
-    "group_prelude",
-    "known_group",
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "tracked/requeuing",
-    "requeue"
-);
-static REQUEUE_ALL: Script = script!(
-    "group_prelude",
-    "known_group",
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "tracked/requeuing",
-    "requeue_all"
-);
-static DISCARD: Script = script!("group_prelude", "known_group", "discard");
+static CREATE: Script = Script::new(lua!("queue/lua/admin/create_group.lua"));
+static DELETE: Script = Script::new(lua!("queue/lua/admin/delete_group.lua"));
+static PAUSE: Script = Script::new(lua!("queue/lua/admin/pause.lua"));
+static REPLAY: Script = Script::new(lua!("queue/lua/admin/replay.lua"));
+static STATS: Script = Script::new(lua!("queue/lua/admin/stats.lua"));
+static DEAD_LETTERS: Script = Script::new(lua!("queue/lua/admin/dead_letters.lua"));
+static REQUEUE: Script = Script::new(lua!("queue/lua/admin/requeue.lua"));
+static REQUEUE_ALL: Script = Script::new(lua!("queue/lua/admin/requeue_all.lua"));
+static DISCARD: Script = Script::new(lua!("queue/lua/admin/discard.lua"));
 
 /// The workers that share one copy of a queue's jobs. Each group has its own progress, retries and
 /// dead letters. Made by [`Queue::group`].

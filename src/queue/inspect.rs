@@ -9,31 +9,13 @@ use super::limits::check_name;
 use super::reliable::Queue;
 use super::schedule::Definition;
 use super::status::{JobState, JobStatus};
-use super::store::{MAX_MOVED_BYTES, script};
+use super::store::MAX_MOVED_BYTES;
 use crate::client::Script;
 use crate::error::{Error, ErrorKind, Result};
 
-static ACTIVITY: Script = script!(
-    "group_prelude",
-    "tracked/keys",
-    "tracked/records",
-    "inspect/activity"
-);
-static RUN_JOB: Script = script!(
-    "group_prelude",
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "inspect/run_job"
-);
-static RUN_SCHEDULE: Script = script!(
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "tracked/groups",
-    "tracked/adding",
-    "inspect/run_schedule"
-);
+static ACTIVITY: Script = Script::new(lua!("queue/lua/admin/activity.lua"));
+static RUN_JOB: Script = Script::new(lua!("queue/lua/admin/run_job.lua"));
+static RUN_SCHEDULE: Script = Script::new(lua!("queue/lua/schedule/run_now.lua"));
 
 /// Redis does not hold the application's bound on backlog. As with a requeue, none applies.
 const NO_BOUND: u64 = 1 << 50;

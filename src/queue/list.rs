@@ -23,7 +23,7 @@ use crate::codec::{self, Codec, Json};
 use crate::error::{Error, Result};
 use crate::telemetry::{self, OperationSpan};
 
-static PUSH: Script = Script::new(include_str!("lua/push.lua"));
+static PUSH: Script = Script::new(lua!("queue/lua/list_push.lua"));
 
 const METRIC: &str = "redis_layers_list_queue_jobs_total";
 

@@ -13,24 +13,11 @@ use super::job_id::JobId;
 use super::limits::{check_name, check_page};
 use super::reliable::Queue;
 use super::status::{JobPage, JobState, JobStatus, RawRow, Row};
-use super::store::script;
 use crate::client::{Backoff, LARGE, Script};
 use crate::error::{Error, Result};
 
-static LIST: Script = script!(
-    "group_prelude",
-    "known_group",
-    "tracked/keys",
-    "tracked/records",
-    "describing",
-    "list"
-);
-static CANCEL: Script = script!(
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "tracked/cancel"
-);
+static LIST: Script = Script::new(lua!("queue/lua/admin/list_jobs.lua"));
+static CANCEL: Script = Script::new(lua!("queue/lua/admin/cancel_tracked.lua"));
 
 /// The longest cursor holds an ordering key with every byte escaped.
 const MAX_CURSOR_SIZE: usize = 2048;

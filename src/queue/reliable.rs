@@ -16,16 +16,16 @@ use super::enqueue::Enqueued;
 use super::entry;
 use super::limits::{Limits, check_keep};
 use super::new_job::{JobConfig, NewJob};
-use super::store::{Store, script};
+use super::store::Store;
 use super::trace::TraceContext;
 use crate::client::{Batcher, Redis, Script, millis};
 use crate::codec::{self, Codec, Json};
 use crate::error::{Error, Result};
 use crate::telemetry::{Labelled, OperationSpan};
 
-static DEPTH: Script = script!("depth");
-static DELETE: Script = script!("delete_queue");
-static TRIM: Script = script!("trimming", "trim");
+static DEPTH: Script = Script::new(lua!("queue/lua/admin/depth.lua"));
+static DELETE: Script = Script::new(lua!("queue/lua/admin/delete_queue.lua"));
+static TRIM: Script = Script::new(lua!("queue/lua/admin/trim.lua"));
 
 /// A queue on a Redis stream that gives every job to each of its groups at least once.
 ///

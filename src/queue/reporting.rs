@@ -2,23 +2,13 @@
 
 use super::consumer::Consumer;
 use super::entry::Pending;
-use super::store::script;
 use super::verdict::{Outcome, Verdict};
 use crate::client::{Batch, LARGE, Script};
 use crate::error::{Error, Result};
 
-static ACKNOWLEDGE: Script = script!("group_prelude", "worker_prelude", "acknowledge");
-static REPORT: Script = script!("group_prelude", "worker_prelude", "report");
-static REPORT_TRACKED: Script = script!(
-    "group_prelude",
-    "worker_prelude",
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "tracked/working",
-    "tracked/shortcuts",
-    "tracked/report"
-);
+static ACKNOWLEDGE: Script = Script::new(lua!("queue/lua/work/acknowledge.lua"));
+static REPORT: Script = Script::new(lua!("queue/lua/work/report.lua"));
+static REPORT_TRACKED: Script = Script::new(lua!("queue/lua/work/report_tracked.lua"));
 
 impl Consumer {
     /// Finishes jobs of one read, given in its order. With `None`, each needs a report of its own.

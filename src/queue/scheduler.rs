@@ -14,23 +14,15 @@ use tokio::time::timeout;
 use super::enqueue::ENQUEUES_METRIC;
 use super::limits::Limits;
 use super::schedule::{Definition, MissedTicks};
-use super::store::{MAX_MOVED_BYTES, Store, script};
+use super::store::{MAX_MOVED_BYTES, Store};
 use super::timing::Timing;
 use crate::client::{Backoff, Script};
 use crate::error::Result;
 use crate::telemetry::{self, LogThrottle};
 
-static READ: Script = script!("schedules/keys", "schedules/read");
-static FAIL: Script = script!("schedules/keys", "schedules/fail");
-static TICK: Script = script!(
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "tracked/groups",
-    "tracked/adding",
-    "schedules/keys",
-    "schedules/tick"
-);
+static READ: Script = Script::new(lua!("queue/lua/schedule/read.lua"));
+static FAIL: Script = Script::new(lua!("queue/lua/schedule/fail.lua"));
+static TICK: Script = Script::new(lua!("queue/lua/schedule/tick.lua"));
 
 /// A tick that is later than this many ms was missed.
 const GRACE: i64 = 10_000;

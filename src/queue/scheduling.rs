@@ -11,12 +11,11 @@ use super::new_job::NewJob;
 use super::reliable::Queue;
 use super::schedule::{Definition, Schedule, ScheduleStatus, first_tick};
 use super::scheduler::read_schedules;
-use super::store::script;
 use crate::client::{Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 
-static DECLARE: Script = script!("schedules/keys", "schedules/declare");
-static REMOVE: Script = script!("schedules/keys", "schedules/remove");
+static DECLARE: Script = Script::new(lua!("queue/lua/schedule/declare.lua"));
+static REMOVE: Script = Script::new(lua!("queue/lua/schedule/remove.lua"));
 
 const MAX_SCHEDULES: usize = 100_000;
 

@@ -49,7 +49,7 @@ impl fmt::Display for JobState {
     }
 }
 
-/// A row of `describing.lua`.
+/// A row of `rows.lua`.
 pub(super) type RawRow = (
     String,
     String,

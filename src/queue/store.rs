@@ -9,19 +9,7 @@ use super::events::Events;
 use crate::client::{Coalescer, KeyName, Keyspace, Redis, Script, refusal_code};
 use crate::error::{Error, ErrorKind, Result};
 
-/// A script of the reliable queue: the clock, the queue's prelude, and then these files of `lua/`.
-macro_rules! script {
-    ($($file:literal),+) => {
-        $crate::client::Script::new(concat!(
-            include_str!("../client/clock.lua"),
-            include_str!("lua/queue_prelude.lua"),
-            $(include_str!(concat!("lua/", $file, ".lua"))),+
-        ))
-    };
-}
-pub(super) use script;
-
-/// What one script moves at most, unless a single job is larger. It is also in `queue_prelude.lua`.
+/// What one script moves at most, unless a single job is larger. It is also in `shared/queue.lua`.
 pub(super) const MAX_MOVED_BYTES: usize = 256 * 1024;
 
 #[derive(Clone)]
@@ -29,7 +17,7 @@ pub(super) struct Store {
     pub(super) redis: Redis,
     pub(super) name: Arc<str>,
     queue: Arc<QueueKeys>,
-    /// Those of `group_prelude.lua`, or none outside a group.
+    /// Those of `shared/group.lua`, or none outside a group.
     group: Arc<[KeyName]>,
     pub(super) events: Arc<Events>,
     surveys: Arc<Coalescer<Value>>,

@@ -9,19 +9,12 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::store::{Store, script};
+use super::store::Store;
 use crate::client::Script;
 use crate::error::Result;
 use crate::telemetry::LogThrottle;
 
-static KEEP_UP: Script = script!(
-    "tracked/keys",
-    "tracked/records",
-    "tracked/flow",
-    "tracked/groups",
-    "tracked/upkeep",
-    "keep_up"
-);
+static KEEP_UP: Script = Script::new(lua!("queue/lua/work/keep_up.lua"));
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 

@@ -1,4 +1,6 @@
 -- Adds tracked jobs to every group.
+-- Includes: queue/lua/tracked/flow.lua, queue/lua/tracked/groups.lua
+-- Exports: next_new_job, add
 
 -- A batch that is not sealed by then was abandoned by its producer.
 local TIME_TO_SEAL = 60 * 60 * 1000
@@ -6,7 +8,7 @@ local TIME_TO_SEAL = 60 * 60 * 1000
 -- The `batch` of a follow-up job, which opens one.
 local NEW_BATCH = 'new'
 
-local function next_new_job()
+function next_new_job()
   local new = {}
   new.body, new.max_backlog, new.rank, new.keep, new.limit, new.key, new.headers, new.unique = next_arguments(8)
   return new
@@ -55,7 +57,7 @@ end
 local backlog
 
 -- Gives the new job's ID, '=' and the ID of the job that it duplicates, or 'full'.
-local function add(new, due, batch_id)
+function add(new, due, batch_id)
   local original = new.unique ~= '' and get(tracked.unique, new.unique)
   if original and (string.find(new.unique, '^unique:') or replace(original, new, due)) then
     return '=' .. original
@@ -67,7 +69,7 @@ local function add(new, due, batch_id)
   backlog = backlog + 1
 
   local groups, turn = read_receivers(), next_turn()
-  local id = string.format('%d-t%03d', (last_turn - last_turn % 1000) / 1000, last_turn % 1000)
+  local id = string.sub(turn, 1, 13) .. '-t' .. string.sub(turn, 14)
   local flags = ''
   if batch_id == NEW_BATCH then
     batch_id, due, flags = id, now + TIME_TO_SEAL, UNSEALED
@@ -102,4 +104,3 @@ local function add(new, due, batch_id)
   end
   return id
 end
-

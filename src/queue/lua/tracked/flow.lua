@@ -6,22 +6,27 @@
 --
 -- Only a job with an ordering key waits in its key's line. From `ready` until its end it is one of
 -- the key's active jobs, so a retry keeps the rest of the line waiting.
+-- Includes: queue/lua/tracked/records.lua
+-- Exports: has_new_ready, soonest_timers, announcements, longest_keep, next_turn
+-- Exports: read_stream, group_numbers, count_backlog, read_shared, save_shared, share_with_another_group
+-- Exports: copy_to_newcomers, move, make_ready, hold_until, line_up, arrive, admit_next, read_batch
+-- Exports: save_batch, conclude, forget_ended, commit
 
 -- What `commit` has left to do.
-local backlog_changes, has_new_ready, soonest_timers, announcements, longest_keep = {}, {}, {}, {}, 0
-local has_forgotten = false
+has_new_ready, soonest_timers, announcements, longest_keep = {}, {}, {}, 0
+local backlog_changes, has_forgotten = {}, false
 
 local last_turn
 
 -- Turns order jobs and name them. One is the time in microseconds, or one more than the last.
-local function next_turn()
+function next_turn()
   last_turn = math.max(now_micros, (last_turn or tonumber(redis.call('HGET', tracked.state, 'turn')) or 0) + 1)
   return string.format('%016d', last_turn)
 end
 
 local stream_groups, stream_tail
 
-local function read_stream()
+function read_stream()
   if not stream_groups then
     local length = redis.call('XLEN', stream)
     stream_groups = groups_of(stream, length > 0)
@@ -31,17 +36,17 @@ local function read_stream()
   return stream_tail, stream_groups
 end
 
-local function group_numbers()
+function group_numbers()
   return by_name(redis.call('HGETALL', tracked.groups))
 end
 
-local function count_backlog(job, change)
+function count_backlog(job, change)
   backlog_changes[job.group] = (backlog_changes[job.group] or 0) + change
 end
 
 -- What the groups share of a job: how many have yet to end it, whether all so far have succeeded,
 -- its uniqueness key and its batch. A job in one group without those two has no such record.
-local function read_shared(id)
+function read_shared(id)
   local record = get(tracked.shared, id)
   if record then
     local groups, is_done, unique, batch = string.match(record, '^(%d+) (%d) (%S*) (%S*)$')
@@ -49,12 +54,12 @@ local function read_shared(id)
   end
 end
 
-local function save_shared(id, shared)
+function save_shared(id, shared)
   local head = string.format('%d %d ', shared.groups, shared.is_done and 1 or 0)
   set(tracked.shared, id, head .. shared.unique .. ' ' .. shared.batch)
 end
 
-local function share_with_another_group(id)
+function share_with_another_group(id)
   local shared = read_shared(id) or { groups = 1, is_done = true, unique = '', batch = '' }
   shared.groups = shared.groups + 1
   save_shared(id, shared)
@@ -80,7 +85,7 @@ end
 
 -- Gives a job to the new groups that lack it. A job that moves or ends calls this, since it could
 -- slip past their search of the index.
-local function copy_to_newcomers(job)
+function copy_to_newcomers(job)
   if upkeep[job.group] == DELETING or has_flag(job, CANCELLED) then
     return
   end
@@ -98,7 +103,7 @@ local function copy_to_newcomers(job)
   end
 end
 
-local function move(job, state, at)
+function move(job, state, at)
   local is_new = job.position == ''
   leave_index(job)
   place(job, state, at)
@@ -117,19 +122,19 @@ local function front_of_line(job, count)
 end
 
 -- The job's own turn stays that of its arrival, from which its wait is counted.
-local function make_ready(job, turn)
+function make_ready(job, turn)
   job.holder, has_new_ready[job.group] = '', true
   move(job, 'ready', job.rank .. ':' .. (turn or job.turn))
 end
 
 -- `state` is 'delayed' or 'retrying'.
-local function hold_until(job, state, time)
+function hold_until(job, state, time)
   job.holder, soonest_timers[job.group] = '', soonest_timers[job.group] or {}
   soonest_timers[job.group][state] = math.min(time, soonest_timers[job.group][state] or time)
   move(job, state, time_text(time) .. ':' .. job.turn)
 end
 
-local function line_up(job)
+function line_up(job)
   if job.key == '' then
     return make_ready(job)
   end
@@ -144,7 +149,7 @@ local function line_up(job)
 end
 
 -- For a job that is due. `after` is the entry of the last plain job that came before it.
-local function arrive(job, turn)
+function arrive(job, turn)
   job.turn, job.after = turn or next_turn(), read_stream().id
   if upkeep[job.group] then
     return move(job, 'delayed', STAGED .. ':' .. job.turn)
@@ -156,7 +161,7 @@ end
 local MAX_ADMITTED = 4
 
 -- The next in line gets a new turn, behind the jobs of all other keys that are ready.
-local function admit_next(job)
+function admit_next(job)
   local field = job.group .. ' ' .. job.key
   local before = tonumber(get(tracked.active, field)) or 1
   local active = before - 1
@@ -180,12 +185,12 @@ end
 
 -- A batch is named by its follow-up job. Its record has the jobs that have not ended, those that
 -- are done, and how many there are in all, which is known once the batch is sealed.
-local function read_batch(id)
+function read_batch(id)
   local open, done, total = string.match(get(tracked.batches, id) or '', '^(%d+) (%d+) (%d*)$')
   return open and { id = id, open = tonumber(open), done = tonumber(done), total = total }
 end
 
-local function save_batch(batch)
+function save_batch(batch)
   if batch.open > 0 or batch.total == '' then
     return set(tracked.batches, batch.id, string.format('%d %d %s', batch.open, batch.done, batch.total))
   end
@@ -224,7 +229,7 @@ local function release_shared(id, is_done)
 end
 
 -- Ends a job as 'done', 'cancelled' or 'dead'. Keeping a dead letter is up to the caller.
-local function conclude(job, state)
+function conclude(job, state)
   if state ~= 'cancelled' and next(upkeep) then
     copy_to_newcomers(job)
   end
@@ -248,7 +253,7 @@ end
 
 -- Removes up to `limit` of the jobs that ended in `state` and are kept until before `time`. Says
 -- whether that was all.
-local function forget_ended(number, state, time, limit)
+function forget_ended(number, state, time, limit)
   local expired = members(ended.order, number .. ' ' .. state .. ' ', time, limit)
   for _, member in ipairs(expired) do
     set(ended.order, member, false)
@@ -296,7 +301,7 @@ local function wake_workers(names)
   end
 end
 
-local function commit()
+function commit()
   -- The index goes first. A full Redis refuses a script only at its first write, if that adds data.
   flush(tracked.index)
   for key in pairs(changes) do
@@ -328,4 +333,3 @@ local function commit()
     redis.pcall('PUBLISH', events, table.concat(announcements, ' '))
   end
 end
-

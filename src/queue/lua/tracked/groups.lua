@@ -1,6 +1,8 @@
 -- Gives groups their numbers.
+-- Includes: queue/lua/tracked/keys.lua
+-- Exports: save_upkeep, rename_group, number_of, register, enrol
 
-local function save_upkeep()
+function save_upkeep()
   if next(upkeep) then
     redis.call('HSET', tracked.state, 'upkeep', cjson.encode(upkeep))
   else
@@ -8,7 +10,7 @@ local function save_upkeep()
   end
 end
 
-local function rename_group(from, to)
+function rename_group(from, to)
   for _, key in ipairs({ tracked.groups, tracked_backlog }) do
     local value = redis.call('HGET', key, from)
     if value then
@@ -19,7 +21,7 @@ local function rename_group(from, to)
 end
 
 -- The number of a group that exists, or false if it has never had a tracked job.
-local function number_of(name)
+function number_of(name)
   local number = redis.call('HGET', tracked.groups, name)
   if not number then
     number = redis.call('HGET', tracked.groups, FIRST_GROUP)
@@ -31,7 +33,7 @@ local function number_of(name)
 end
 
 -- Numbers a group that has no number. It starts with the jobs that other groups have yet to finish.
-local function register(name)
+function register(name)
   local number = digits(redis.call('HINCRBY', tracked.state, 'groups', '1'))
   redis.call('HSET', tracked.groups, name, number)
   redis.call('HSETNX', tracked.state, 'since', digits(now))
@@ -44,8 +46,7 @@ local function register(name)
 end
 
 -- As `number_of`, and registers the group if there are tracked jobs for it to start with.
-local function enrol(name)
+function enrol(name)
   return number_of(name)
     or redis.call('EXISTS', tracked.index) == 1 and redis.call('HGET', tracked.state, 'format') == '1' and register(name)
 end
-

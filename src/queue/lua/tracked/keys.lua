@@ -1,50 +1,54 @@
--- The keys of tracked jobs, which live beside the stream. It follows the queue's or the group's prelude.
+-- The keys of tracked jobs, which live beside the stream.
 --
 -- An enqueue must reach every group without knowing their names. So all groups share these keys,
 -- and each field or member that belongs to a group begins with the group's number.
+--
+-- KEYS: the tracked jobs'
+-- Includes: queue/lua/shared/queue.lua
+-- Exports: tracked, ended, FIRST_GROUP, upkeep, COPYING, ADMITTING, DELETING, number_seen_by, is_paused
+-- Exports: starting_with, first_position, PLAIN_RANK, interrupt_reads
 
-local tracked = {}
+tracked = {}
 tracked.state, tracked.groups, tracked.records, tracked.bodies, tracked.index = next_keys(5)
 tracked.active, tracked.shared, tracked.unique, tracked.batches = next_keys(4)
-local ended = next_job_set()
+ended = next_job_set()
 
 -- Stands for the group that will be created first.
-local FIRST_GROUP = ''
+FIRST_GROUP = ''
 
 -- What is left to do for new and deleted groups, by their numbers: see upkeep.lua.
-local upkeep = redis.call('HGET', tracked.state, 'upkeep')
+upkeep = redis.call('HGET', tracked.state, 'upkeep')
 upkeep = upkeep and cjson.decode(upkeep) or {}
-local COPYING, ADMITTING, DELETING = 'copying ', 'admitting', 'deleting'
+COPYING, ADMITTING, DELETING = 'copying ', 'admitting', 'deleting'
 
 -- The group's number, or false. A group that is not there yet sees the jobs kept for the first.
-local function number_seen_by(name)
+function number_seen_by(name)
   return redis.call('HGET', tracked.groups, name) or redis.call('HGET', tracked.groups, FIRST_GROUP)
 end
 
-local function is_paused(name)
+function is_paused(name)
   return redis.call('HEXISTS', tracked.state, 'paused:' .. name) == 1
 end
 
 -- The bounds of the members that begin with `prefix`. All members are ASCII.
-local function starting_with(prefix)
+function starting_with(prefix)
   return '(' .. prefix, '(' .. prefix .. '\255'
 end
 
 -- The position of the group's first job in `state`, or nil.
-local function first_position(number, state)
+function first_position(number, state)
   local from, to = starting_with(number .. ' ' .. state .. ' ')
   local member = redis.call('ZRANGEBYLEX', tracked.index, from, to, 'LIMIT', '0', '1')[1]
   return member and string.match(member, '(%S+) %S+$')
 end
 
 -- A lower rank goes first. This is the rank of priority 0, which plain jobs have.
-local PLAIN_RANK = '32767'
+PLAIN_RANK = '32767'
 
 -- Makes the next read of the group's workers fail, also one that is blocked, so that they look
 -- at the queue again before they take another plain job.
-local function interrupt_reads(key, name)
+function interrupt_reads(key, name)
   if redis.call('EXISTS', key) == 1 then
     redis.call('XGROUP', 'DESTROY', key, name)
   end
 end
-

@@ -1,5 +1,9 @@
 -- Reads and writes the records of tracked jobs. Writes are gathered until `commit`, which saves
 -- commands and lets a script fail before it has changed anything.
+-- Includes: queue/lua/tracked/keys.lua
+-- Exports: spent, RECORD_COST, has_budget, decode, encode, PROGRESS, RESULT, REASON, NO_DETAILS, set_detail
+-- Exports: WATCHED, CANCELLED, UNSEALED, has_flag, changes, set, get, call_in_chunks, flush, load_job
+-- Exports: save_job, member_of, line_of, job_of, body_of, members, time_text, NEVER, STAGED
 
 local format = redis.call('HGET', tracked.state, 'format')
 if format and format ~= '1' then
@@ -7,15 +11,15 @@ if format and format ~= '1' then
 end
 
 -- What this call has read and written, in bytes. Each record counts for a little more than its size.
-local spent, RECORD_COST = 0, 256
+spent, RECORD_COST = 0, 256
 
-local function has_budget()
+function has_budget()
   return spent < MAX_MOVED_BYTES
 end
 
 local RECORD = '^(%a+) (%S*) (%d+) (%d*) (%S*) (%S*) (%a*) (%d+) (%d+) (%d+) (%S*) (%S*)\n()'
 
-local function decode(number, id, record)
+function decode(number, id, record)
   local state, at, attempts, turn, after, holder, flags, rank, keep, limit, key, headers, rest =
     string.match(record or '', RECORD)
   spent = spent + RECORD_COST + #(record or '')
@@ -26,17 +30,17 @@ local function decode(number, id, record)
   }
 end
 
-local function encode(job)
+function encode(job)
   return job.state .. ' ' .. job.position .. ' ' .. job.attempts .. ' ' .. job.turn .. ' ' .. job.after .. ' '
     .. job.holder .. ' ' .. job.flags .. ' ' .. job.rank .. ' ' .. job.keep .. ' ' .. job.limit .. ' '
     .. job.key .. ' ' .. job.headers .. '\n' .. job.details
 end
 
 -- A record's details are three lines, of which only the last can hold a line feed.
-local PROGRESS, RESULT, REASON = 1, 2, 3
-local NO_DETAILS = '\n\n'
+PROGRESS, RESULT, REASON = 1, 2, 3
+NO_DETAILS = '\n\n'
 
-local function set_detail(job, which, text)
+function set_detail(job, which, text)
   local first = string.find(job.details, '\n', 1, true)
   local second = string.find(job.details, '\n', first + 1, true)
   local lines = {
@@ -48,16 +52,16 @@ local function set_detail(job, which, text)
   job.details = table.concat(lines, '\n')
 end
 
-local WATCHED, CANCELLED, UNSEALED = 'w', 'c', 'u'
+WATCHED, CANCELLED, UNSEALED = 'w', 'c', 'u'
 
-local function has_flag(job, flag)
+function has_flag(job, flag)
   return job.flags ~= '' and string.find(job.flags, flag, 1, true) ~= nil
 end
 
 -- For each key, the new value of each field or member. False removes one.
-local changes = {}
+changes = {}
 
-local function set(key, name, value)
+function set(key, name, value)
   local changed = changes[key]
   if not changed then
     changed = {}
@@ -66,7 +70,7 @@ local function set(key, name, value)
   changed[name] = value
 end
 
-local function get(key, field)
+function get(key, field)
   local value = changes[key] and changes[key][field]
   if value == nil then
     return redis.call('HGET', key, field)
@@ -77,13 +81,13 @@ end
 -- `unpack` fails near 8,000 items.
 local MAX_WORDS = 1000
 
-local function call_in_chunks(command, key, words)
+function call_in_chunks(command, key, words)
   for first = 1, #words, MAX_WORDS do
     redis.call(command, key, unpack(words, first, math.min(#words, first + MAX_WORDS - 1)))
   end
 end
 
-local function flush(key)
+function flush(key)
   local changed, is_sorted_set = changes[key], key == tracked.index or key == ended.order
   if not changed then
     return
@@ -106,26 +110,26 @@ local function flush(key)
 end
 
 -- A job that the group has yet to finish, or nil.
-local function load_job(number, id)
+function load_job(number, id)
   local record = get(tracked.records, number .. ' ' .. id)
   return type(record) == 'table' and record or decode(number, id, record)
 end
 
-local function save_job(job)
+function save_job(job)
   spent = spent + RECORD_COST + #job.headers
   set(tracked.records, job.group .. ' ' .. job.id, job)
 end
 
-local function member_of(job)
+function member_of(job)
   return job.group .. ' ' .. job.state .. ' ' .. job.position .. ' ' .. job.id
 end
 
-local function line_of(job)
+function line_of(job)
   return job.group .. ' line ' .. job.key .. ':'
 end
 
 -- The job that a member of the index stands for. A member without its record is dropped.
-local function job_of(member)
+function job_of(member)
   local job = load_job(string.match(member, '^(%d+) .* (%S+)$'))
   if job and member_of(job) == member then
     return job
@@ -133,25 +137,24 @@ local function job_of(member)
   set(tracked.index, member, false)
 end
 
-local function body_of(job)
+function body_of(job)
   local body = get(tracked.bodies, job.id) or '?'
   spent = spent + #body
   return body
 end
 
 -- Up to `limit` members that begin with `prefix`, and then with something less than `below`.
-local function members(key, prefix, below, limit)
+function members(key, prefix, below, limit)
   return redis.call('ZRANGEBYLEX', key, '(' .. prefix, '(' .. prefix .. below, 'LIMIT', '0', digits(limit))
 end
 
 -- Times have a fixed width in members, so that they sort as text.
-local function time_text(millis)
+function time_text(millis)
   return string.format('%013d', millis)
 end
 
 -- The time of a job that no timer will start.
-local NEVER = '9999999999999'
+NEVER = '9999999999999'
 
 -- The time of a job that is due, in a new group that has yet to put its jobs in order.
-local STAGED = '0000000000000'
-
+STAGED = '0000000000000'

@@ -1,3 +1,7 @@
+-- Gives dead letters back to their group.
+-- Includes: queue/lua/shared/group.lua, queue/lua/tracked/flow.lua
+-- Exports: requeue
+
 -- Takes the job's unique key and its place in its batch again, as `bury` noted them. Says whether
 -- the key was free.
 local function hold_again(job)
@@ -23,7 +27,7 @@ end
 
 -- Gives a dead letter a fresh set of attempts. A tracked one goes to the back of its key's line.
 -- Says whether it could, which it cannot while another job has its unique key.
-local function requeue(letter)
+function requeue(letter)
   local record = redis.call('HGET', dead_tracked, letter.id)
   local number = record and number_seen_by(group_name)
   local job = number and decode(number, letter.id, record)
@@ -46,4 +50,3 @@ local function requeue(letter)
   arrive(job)
   return true
 end
-

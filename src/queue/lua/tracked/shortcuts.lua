@@ -1,12 +1,14 @@
 -- The steps that nearly every job takes: it starts, it succeeds, and the next of its line moves up.
 -- These edit the text of many records and write at once, which costs Redis a third less than the
 -- general way in flow.lua. So no change to the index or a record may be waiting for `commit`.
+-- Includes: queue/lua/tracked/working.lua
+-- Exports: SHORTCUT_SIZE, start_all, succeed_all
 
 local call, match, sub = redis.call, string.match, string.sub
 local prefix = number and number .. ' '
 
 -- A record can hold 50 KiB of headers, so only this many are read between looks at the budget.
-local SHORTCUT_SIZE = 32
+SHORTCUT_SIZE = 32
 
 -- Gives the field of each job's record, and the record or ''.
 local function read_records(ids)
@@ -28,7 +30,7 @@ local READY = '^(([^ ]+) [^ ]* ([^ ]*) )() [^ ]* ([^ ]+) [^ ]* [^ ]* [^ ]* ([^\n
 
 -- Starts the jobs of the `ready` members, until `may_start` declines one's rank and `after`. It adds
 -- the ID, attempts, headers and body of each to `taken`, and gives the number of members that went.
-local function start_all(ready, holder, may_start, taken)
+function start_all(ready, holder, may_start, taken)
   local ids = {}
   for i = 1, #ready do
     ids[i] = sub(ready[i], #prefix + READY_SIZE + 1)
@@ -108,7 +110,7 @@ local RUNNING = '^running ([^ ]+) ([^ ]+)( [^ ]* [^ ]* )([^ ]*)()  [^ ]+ ([^ ]+)
 
 -- Ends jobs as done, and gives their number. It stops at one that is not its holder's, has a flag,
 -- or shares something with other groups or jobs.
-local function succeed_all(ids, holders)
+function succeed_all(ids, holders)
   local shared, fields, records = call('HMGET', tracked.shared, unpack(ids)), read_records(ids)
   local left, written, done, keyed, is_over, known_keep, head = {}, {}, {}, {}, {}, nil, nil
   for i = 1, #ids do
@@ -140,4 +142,3 @@ local function succeed_all(ids, holders)
   end
   return #left
 end
-

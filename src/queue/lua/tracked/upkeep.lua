@@ -6,6 +6,8 @@
 --   deleting        Its jobs are ended, which frees their unique keys and their batches.
 --
 -- Each step gives the group's next task, or nil.
+-- Includes: queue/lua/tracked/flow.lua, queue/lua/tracked/groups.lua
+-- Exports: name_of_deleted, first_newcomer, take_step, remove_if_unused
 
 local function copy_some(number, cursor)
   local page = redis.call('ZRANGEBYLEX', tracked.index, '(' .. cursor, '+', 'LIMIT', '0', digits(MAX_MOVES))
@@ -42,7 +44,7 @@ local function admit_some(number)
 end
 
 -- No group can have this name, which is not UTF-8.
-local function name_of_deleted(number)
+function name_of_deleted(number)
   return '\255' .. number
 end
 
@@ -66,7 +68,7 @@ local function delete_some(number)
   redis.call('HDEL', tracked.state, 'ended:' .. number)
 end
 
-local function first_newcomer()
+function first_newcomer()
   for number, task in pairs(upkeep) do
     if task ~= DELETING then
       return number
@@ -74,7 +76,7 @@ local function first_newcomer()
   end
 end
 
-local function take_step()
+function take_step()
   local number = first_newcomer() or next(upkeep)
   local task = upkeep[number]
   if task == DELETING then
@@ -90,7 +92,7 @@ local function take_step()
 end
 
 -- A queue without groups keeps only the keys that hold jobs.
-local function remove_if_unused()
+function remove_if_unused()
   if #groups_of(stream) > 0 then
     return
   end
@@ -101,4 +103,3 @@ local function remove_if_unused()
     redis.call('UNLINK', tracked.state, tracked.groups, ended.order, ended.records)
   end
 end
-

@@ -1,13 +1,16 @@
 -- What a worker does with the tracked jobs that it holds.
+-- ARGV: the worker's token, its lease in ms
+-- Includes: queue/lua/shared/worker.lua, queue/lua/tracked/flow.lua
+-- Exports: token, lease, number, deadline, bury, settle
 
 -- A job's holder is the worker's token and the serial number of the take.
-local token, lease = next_arguments(2)
-local number = number_seen_by(group_name)
-local deadline = time_text(now + lease)
+token, lease = next_arguments(2)
+number = number_seen_by(group_name)
+deadline = time_text(now + lease)
 
 -- The dead letter is a plain one, which every release can read. The record is kept for a requeue,
 -- with the job's unique key and its batch in place of a position.
-local function bury(job, reason)
+function bury(job, reason)
   local shared = read_shared(job.id)
   add_to(dead, now, { id = job.id, attempts = tonumber(job.attempts), reason = reason, body = body_of(job) })
   conclude(job, 'dead')
@@ -19,7 +22,7 @@ local function bury(job, reason)
 end
 
 -- Ends a run. The verdicts and outcomes are those of report.lua.
-local function settle(job, verdict, detail)
+function settle(job, verdict, detail)
   local offer = verdict == 'undecodable' and next_offer(job.id)
   if verdict ~= 'released' and verdict ~= 'postponed' and not offer then
     job.attempts = digits(job.attempts + 1)
@@ -50,4 +53,3 @@ local function settle(job, verdict, detail)
   hold_until(job, 'retrying', retry_time(tonumber(job.attempts)))
   return 'retried'
 end
-
