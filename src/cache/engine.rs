@@ -7,10 +7,10 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use super::Cacheable;
-use super::config::{Config, KIND};
-use super::invalidator::Invalidator;
-use super::second_delete::SecondDeletes;
+use super::options::{Config, KIND};
 use super::shape::Shape;
+use super::write::change::Invalidator;
+use super::write::second_delete::SecondDeletes;
 use crate::OnFailure;
 use crate::codec::{self, Codec};
 use crate::error::{Error, ErrorKind, Result};

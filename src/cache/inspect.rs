@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::config::KIND;
 use super::engine::{check_key, decode};
+use super::options::KIND;
 use crate::client::Redis;
 use crate::codec::Raw;
 use crate::error::Result;

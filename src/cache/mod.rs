@@ -1,25 +1,24 @@
 #![doc = manual!("cache")]
 
-mod aside;
+// A `handle` collects `options`, and starts an `engine` over the shared store at first use. The
+// engine does each `read` and `write`, and labels entries with the `shape` of their type. `through`
+// and `behind` put the application's `source` behind a handle.
+
 mod behind;
-mod change;
-mod config;
 mod engine;
+mod handle;
 #[cfg(feature = "inspect")]
 pub(crate) mod inspect;
-mod invalidator;
-mod load;
-mod many;
 mod options;
-mod second_delete;
+mod read;
 mod shape;
 mod source;
-mod stale;
 mod through;
+mod write;
 
 pub use crate::store::LocalTier;
-pub use aside::Cache;
 pub use behind::{WriteBehind, WriteBehindBuilder};
+pub use handle::Cache;
 pub use source::{BatchWriter, Loader, PendingWrite, Writer};
 pub use through::{ReadThrough, WriteThrough};
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::Cacheable;
-use super::aside::Cache;
 use super::engine::{Engine, check_key};
-use super::load::{Load, Loaded};
+use super::handle::Cache;
+use super::read::one::{Load, Loaded};
 use super::source::{AnyLoader, AnyWriter, Erased, Loader, Writer};
 use crate::error::{BoxError, Result};
 

@@ -1,11 +1,11 @@
 //! Reads a leaderboard by the rules that are stored with it.
 
-use super::entry::Entry;
-use super::page_data::Row;
-use super::protocol::{ALWAYS, period_arguments, refusal, status};
-use super::query::{MAX_ENTRIES, MAX_POSITION, QUERY};
+use super::read::entry::Entry;
+use super::read::page_data::Row;
+use super::read::query::{MAX_ENTRIES, MAX_POSITION, QUERY};
 use super::rules::{MAX_DECIMALS, Rules};
 use super::store::BoardStore;
+use super::store::{ALWAYS, period_arguments, refusal, status};
 use crate::client::Redis;
 use crate::error::{Error, ErrorKind, Result};
 

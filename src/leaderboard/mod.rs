@@ -1,26 +1,20 @@
 #![doc = manual!("leaderboard")]
 
-mod batch;
+// A `board` has `rules`, which turn a `score` into a stored number and, by the `calendar`, a moment
+// into keys. Each `read` and `write` goes through the `store`, which learns the time from Redis.
+
 mod board;
-mod change;
-mod config;
-mod entry;
+mod calendar;
 #[cfg(feature = "inspect")]
 pub(crate) mod inspect;
-mod page_data;
-mod period;
-mod protocol;
-mod query;
+mod read;
 mod rules;
 mod score;
-mod season;
 mod store;
-mod submission;
-mod update;
+mod write;
 
-pub use board::Leaderboard;
-pub use config::Ties;
-pub use entry::Entry;
-pub use period::Period;
+pub use board::{Leaderboard, Ties};
+pub use calendar::period::Period;
+pub use read::entry::Entry;
 pub use score::{IntoScore, Score};
-pub use submission::{Outcome, Submission};
+pub use write::submission::{Outcome, Submission};

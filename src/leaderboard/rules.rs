@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use super::period::{Interval, Period};
-use super::protocol::ALWAYS;
+use super::calendar::period::{Interval, Period};
+use super::calendar::season::{self, Seasons};
 use super::score::Score;
-use super::season::{self, Seasons};
+use super::store::ALWAYS;
 use crate::client::{KeyName, millis};
 use crate::error::{Error, Result};
 

@@ -1,11 +1,13 @@
-//! What all boards of one name share: keys, batching, and the clock of Redis.
+//! What all boards of one name share: keys, batching, the clock of Redis, and what the scripts take
+//! and answer.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use jiff::Timestamp;
 
-use super::batch::Updates;
+use super::write::batch::Updates;
 use crate::client::{Batcher, KeyName, Keyspace, Redis};
 use crate::codec::check_size;
 use crate::error::{Error, ErrorKind, Result};
@@ -76,3 +78,48 @@ pub(super) fn check_member(member: &str) -> Result<()> {
 
 #[cfg(all(test, feature = "testing"))]
 mod tests;
+
+pub(super) const ALWAYS: Range<i64> = i64::MIN..i64::MAX;
+
+/// The statuses of `board.lua`.
+pub(super) mod status {
+    pub(crate) const OK: i64 = 0;
+    pub(crate) const OTHER_PERIOD: i64 = 1;
+    pub(super) const UNKNOWN: i64 = 2;
+    pub(super) const OTHER_RULES: i64 = 3;
+    pub(super) const TORN: i64 = 4;
+    pub(crate) const OUT_OF_RANGE: i64 = 5;
+    pub(super) const EXPIRED: i64 = 6;
+}
+
+/// The times between which a call is valid. They are empty if it is valid at any time, and the
+/// script then need not read the clock.
+pub(super) fn period_arguments(during: &Range<i64>) -> [String; 2] {
+    if *during == ALWAYS {
+        return Default::default();
+    }
+    [during.start.to_string(), during.end.to_string()]
+}
+
+pub(super) fn refusal(code: i64) -> Error {
+    let (kind, message) = match code {
+        status::UNKNOWN => (
+            ErrorKind::UnknownFormat,
+            "the leaderboard is stored in a format that this release does not know",
+        ),
+        status::OTHER_RULES => (
+            ErrorKind::Config,
+            "the stored leaderboard has other `decimals` or `low_wins`; use those, another name, or `clear` it",
+        ),
+        status::TORN => (
+            ErrorKind::Lost,
+            "part of the leaderboard was evicted or deleted; `clear` it to start afresh",
+        ),
+        status::EXPIRED => (
+            ErrorKind::InvalidInput,
+            "the leaderboard of that period has expired; see `ttl`",
+        ),
+        _ => return Error::unexpected_reply(),
+    };
+    Error::new(kind, message)
+}

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower_service::Service;
 
-use super::hub::{Hubs, child_name, namespace};
+use super::fanout::hub::{Hubs, child_name, namespace};
 use super::subscription::Subscription;
 use crate::client::{KeyName, Keyspace, Redis, Script, Topic};
 use crate::codec::{self, Codec, Json, check_size};

@@ -1,19 +1,20 @@
 #![doc = manual!("pubsub")]
 
-mod buffer;
+// A `channel` publishes. It and a `pattern` give a `subscription`, which reads from the `fanout`.
+// A `topic` adds a history to that, and a `watched` value keeps only the latest.
+
 mod channel;
-mod hub;
-mod message;
+mod fanout;
 mod pattern;
 mod subscription;
 mod topic;
 mod watched;
-mod watcher;
 
 pub use channel::Channel;
-pub use message::{Message, Missed};
 pub use pattern::Pattern;
-pub use subscription::Subscription;
-pub use topic::{MessageId, Topic, TopicSubscription};
-pub use watched::WatchedValue;
-pub use watcher::Watcher;
+pub use subscription::{Message, Missed, Subscription};
+pub use topic::handle::Topic;
+pub use topic::id::MessageId;
+pub use topic::subscription::TopicSubscription;
+pub use watched::value::WatchedValue;
+pub use watched::watcher::Watcher;

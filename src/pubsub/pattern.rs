@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::hub::{Hubs, namespace};
+use super::fanout::hub::{Hubs, namespace};
 use super::subscription::Subscription;
 use crate::client::{Redis, Topic};
 use crate::codec::{Codec, Json};

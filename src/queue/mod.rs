@@ -1,64 +1,33 @@
 #![doc = manual!("queue")]
 
-mod addition;
+// Jobs come in through `produce` or a `schedule`, and go out through `work`. `admin` looks at them
+// on the way. All of these share the `handle`, its keys in the `store`, and the scripts in `lua/`.
+// The `list` queue stands apart.
+
+mod admin;
 mod blocking;
-mod bulk;
-mod capacity;
-mod config;
-mod consumer;
-mod dead_letter;
-mod delivery;
-mod enqueue;
-mod entry;
-mod events;
-mod failure;
-mod find;
-mod group;
-mod handler;
-mod headers;
-#[cfg(feature = "dashboard")]
-pub(crate) mod inspect;
-mod intake;
+mod handle;
 mod job;
-mod job_id;
 mod limits;
 mod list;
-mod lookup;
-mod new_job;
-mod reliable;
-mod reporting;
-mod roster;
-mod runner;
-mod running;
+mod produce;
 mod schedule;
-mod scheduler;
-mod scheduling;
-mod slots;
-mod stats;
-mod status;
 mod store;
-mod taking;
-#[cfg(feature = "rate-limit")]
-mod throttle;
-mod timing;
-mod trace;
-mod tracking;
-mod upkeep;
-mod verdict;
-mod worker;
+mod work;
 
-pub use bulk::Outcomes;
-pub use dead_letter::DeadLetter;
-pub use enqueue::Enqueued;
-pub use failure::{GiveUp, TryLater};
-pub use group::Group;
-pub use handler::Handler;
-pub use job::Job;
-pub use job_id::JobId;
+pub use admin::dead_letters::DeadLetter;
+pub use admin::group::Group;
+#[cfg(feature = "dashboard")]
+pub(crate) use admin::inspect;
+pub use admin::stats::GroupStats;
+pub use admin::status::{JobPage, JobState, JobStatus};
+pub use handle::Queue;
+pub use job::id::JobId;
 pub use list::ListQueue;
-pub use new_job::NewJob;
-pub use reliable::Queue;
-pub use schedule::{MissedTicks, Schedule, ScheduleStatus};
-pub use stats::GroupStats;
-pub use status::{JobPage, JobState, JobStatus};
-pub use worker::Worker;
+pub use produce::enqueue::Enqueued;
+pub use produce::many::Outcomes;
+pub use produce::new_job::NewJob;
+pub use schedule::definition::{MissedTicks, Schedule, ScheduleStatus};
+pub use work::handler::{GiveUp, Handler, TryLater};
+pub use work::job::Job;
+pub use work::worker::Worker;

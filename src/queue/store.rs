@@ -5,7 +5,7 @@ use std::sync::Arc;
 use redis::{FromRedisValue, Value};
 use tracing::Instrument;
 
-use super::events::Events;
+use super::job::events::Events;
 use crate::client::{Coalescer, KeyName, Keyspace, Redis, Script, refusal_code};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 pub(super) const MAX_MOVED_BYTES: usize = 256 * 1024;
 
 #[derive(Clone)]
-pub(super) struct Store {
+pub(crate) struct QueueStore {
     pub(super) redis: Redis,
     pub(super) name: Arc<str>,
     queue: Arc<QueueKeys>,
@@ -43,7 +43,7 @@ fn job_set(order: KeyName) -> [KeyName; 2] {
     [order, records]
 }
 
-impl Store {
+impl QueueStore {
     pub(super) fn new(redis: &Redis, name: &str) -> Self {
         let stream = Keyspace::new(redis, "queue1", name).key(name);
         let (state, wakeups) = (stream.child("tracked"), stream.child("wakeups"));

@@ -8,12 +8,12 @@ use bytes::Bytes;
 
 use super::config::Config;
 use super::entry::{Entry, Found, Query};
-use super::flight::Flights;
 use super::format::{Snapshot, StoredRecord};
 use super::keys::Keys;
-use super::local::{Local, Original, ReadStart, Tiers};
-use super::reader::{Fetcher, Reader};
-use super::writer::Writer;
+use super::read::local::{LocalCopies, Original, ReadStart, Tiers};
+use super::read::reader::{Fetcher, Reader};
+use super::write::batches::Writer;
+use super::write::flight::Flights;
 use crate::client::Redis;
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::OperationSpan;
@@ -26,7 +26,7 @@ pub(super) struct Shared<T> {
     pub(super) writer: Writer,
     decode: Box<dyn Fn(Bytes) -> Option<T> + Send + Sync>,
     pub(super) flights: Arc<Flights<T>>,
-    pub(super) local: Option<Local<T>>,
+    pub(super) local: Option<LocalCopies<T>>,
     pub(super) tiers: Arc<Tiers>,
     pub(super) lease: Duration,
     /// What spans call the pattern and this cache.
@@ -47,7 +47,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         let local = config.local.as_ref();
         let tiers = redis.commons().get(&keys.channel, Tiers::default);
         Self(Arc::new(Shared {
-            local: local.map(|tier| Local::new(redis, &keys.channel, tier, &tiers)),
+            local: local.map(|tier| LocalCopies::new(redis, &keys.channel, tier, &tiers)),
             tiers,
             writer: Writer::new(redis, &keys, config),
             reader: Reader::new(redis, keys),
@@ -122,7 +122,7 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     pub(super) fn start_read(&self) -> Option<ReadStart> {
-        self.0.local.as_ref().map(Local::start_read)
+        self.0.local.as_ref().map(LocalCopies::start_read)
     }
 
     /// Starts `work` now, and lets it finish even if the returned future is dropped.

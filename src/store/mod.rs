@@ -2,7 +2,7 @@
 //!
 //! # The life of an entry
 //!
-//! 1. A lookup asks the local tier, and then Redis (`handle`, `local`, `reader`).
+//! 1. A lookup asks the local tier, and then Redis (`handle`, `read`).
 //! 2. Callers in one process that miss the same entry form a *flight*. One leads it, and the others
 //!    wait for its outcome (`flight`, `turn`).
 //! 3. The leader asks Redis for a *fill token*, which comes with a lease on the flight. While
@@ -18,33 +18,25 @@
 //! An entry is stored with the value of its shard's *epoch* key, and with that of a *stamp* key for
 //! each of its tags. It is valid while those keys still have these values. Invalidating therefore
 //! only deletes keys, and a key that Redis evicts can only cause a miss. An invalidation that Redis
-//! does not take is owed, and made when it is back (`purge`).
+//! does not take is owed, and made when it is back.
 
 mod config;
 mod entry;
-mod fill;
-mod flight;
 mod format;
 mod handle;
-mod hints;
 #[cfg(feature = "inspect")]
 mod inspect;
-mod invalidate;
 mod keys;
-mod local;
-mod purge;
-mod reader;
+mod read;
 #[cfg(all(test, feature = "testing"))]
 mod tests;
-mod token;
-mod turn;
-mod writer;
+mod write;
 
 pub use config::LocalTier;
 pub(crate) use config::{Config, DEFAULT_JITTER, check_jitter, check_tags, jittered};
 pub(crate) use entry::{Entry, Found, Query, Record};
-pub(crate) use fill::Fill;
 pub(crate) use handle::Store;
 #[cfg(feature = "inspect")]
 pub use inspect::CacheEntry;
-pub(crate) use turn::{Turn, Waiter};
+pub(crate) use write::fill::Fill;
+pub(crate) use write::turn::{Turn, Waiter};

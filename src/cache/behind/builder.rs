@@ -4,12 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::config::Config;
 use super::flusher::Flusher;
 use super::handle::WriteBehind;
-use crate::cache::aside::Cache;
+use crate::cache::handle::Cache;
 use crate::cache::source::{AnyBatchWriter, AnyLoader, BatchWriter, Erased, Loader};
-use crate::error::{BoxError, Result};
+use crate::error::{BoxError, Error, Result};
 
 /// Sets up a [`WriteBehind`].
 #[must_use]
@@ -17,7 +16,7 @@ pub struct WriteBehindBuilder<V> {
     cache: Cache<V>,
     loader: Arc<dyn AnyLoader<V>>,
     writer: Arc<dyn AnyBatchWriter<V>>,
-    config: Config,
+    config: FlushConfig,
 }
 
 impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
@@ -35,7 +34,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
             cache,
             loader: Erased::new(Arc::clone(&source)),
             writer: Erased::new(source),
-            config: Config::default(),
+            config: FlushConfig::default(),
         }
     }
 }
@@ -113,5 +112,53 @@ impl<V> fmt::Debug for WriteBehindBuilder<V> {
             .field("cache", &self.cache)
             .field("config", &self.config)
             .finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct FlushConfig {
+    pub(super) interval: Duration,
+    pub(super) batch_size: usize,
+    pub(super) max_backlog: usize,
+    pub(super) max_wait: Duration,
+    pub(super) retry_delay: Duration,
+    pub(super) write_timeout: Duration,
+    pub(super) lease: Duration,
+    pub(super) drops_unknown_fields: bool,
+}
+
+impl Default for FlushConfig {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_millis(200),
+            batch_size: 100,
+            max_backlog: 10_000,
+            max_wait: Duration::from_secs(1),
+            retry_delay: Duration::from_secs(1),
+            write_timeout: Duration::from_secs(30),
+            lease: Duration::from_secs(10),
+            drops_unknown_fields: false,
+        }
+    }
+}
+
+impl FlushConfig {
+    pub(super) fn check(&self) -> Result<()> {
+        let fault = if !(1..=1000).contains(&self.batch_size) {
+            "batch_size must be from 1 to 1,000"
+        } else if self.max_backlog == 0 {
+            "max_backlog must not be zero"
+        } else if self.lease < Duration::from_millis(100) {
+            "lease must be at least 100 ms"
+        } else if self.interval.is_zero() {
+            "interval must not be zero"
+        } else if self.retry_delay.is_zero() {
+            "retry_delay must not be zero"
+        } else if self.write_timeout.is_zero() {
+            "write_timeout must not be zero"
+        } else {
+            return Ok(());
+        };
+        Err(Error::config(format!("write-behind: {fault}")))
     }
 }

@@ -1,5 +1,6 @@
 //! Hands one batch to the source.
 
+use std::hash::{BuildHasher, RandomState};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,12 +10,11 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::backlog::{Line, StoredWrite};
-use super::config::Config;
-use super::own_writes::OwnWrites;
+use super::builder::FlushConfig;
 use crate::cache::Cacheable;
-use crate::cache::change::write_failed;
 use crate::cache::engine::{Engine, decode};
 use crate::cache::source::{AnyBatchWriter, PendingWrite};
+use crate::cache::write::change::write_failed;
 use crate::codec::{Fidelity, fidelity};
 use crate::error::{Error, Result};
 
@@ -59,7 +59,7 @@ impl<V: Cacheable> Delivery<V> {
     pub(super) fn new(
         engine: &Arc<Engine<V>>,
         writer: Arc<dyn AnyBatchWriter<V>>,
-        config: &Config,
+        config: &FlushConfig,
     ) -> Self {
         Self {
             engine: Arc::clone(engine),
@@ -172,5 +172,35 @@ impl<V: Cacheable> Delivery<V> {
             Fidelity::Lossy if self.drops_unknown_fields => Ok((write, Fidelity::Whole)),
             fidelity => Ok((write, fidelity)),
         }
+    }
+}
+
+/// Bounds the memory, whatever the backlog may hold.
+const MAX_REMEMBERED: usize = 65_536;
+
+/// The last write that this process made to each key. These need no check for what another version
+/// of the type may have put in them.
+pub(super) struct OwnWrites {
+    hasher: RandomState,
+    digests: quick_cache::sync::Cache<u64, u64>,
+}
+
+impl OwnWrites {
+    pub(super) fn new(max_backlog: usize) -> Self {
+        let capacity = max_backlog.saturating_mul(2).clamp(1024, MAX_REMEMBERED);
+        Self {
+            hasher: RandomState::new(),
+            digests: quick_cache::sync::Cache::new(capacity),
+        }
+    }
+
+    pub(super) fn note(&self, key: &str, value: &[u8]) {
+        let hasher = &self.hasher;
+        (self.digests).insert(hasher.hash_one(key), hasher.hash_one(value));
+    }
+
+    pub(super) fn contains(&self, key: &str, value: &[u8]) -> bool {
+        let digest = self.digests.get(&self.hasher.hash_one(key));
+        digest.is_some_and(|digest| digest == self.hasher.hash_one(value))
     }
 }

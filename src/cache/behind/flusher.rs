@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::backlog::{Backlog, Cutoff, Line, TakeRequest};
-use super::config::Config;
+use super::builder::FlushConfig;
 use super::delivery::{Delivery, Tally};
 use crate::cache::Cacheable;
 use crate::cache::engine::Engine;
@@ -28,7 +28,7 @@ const HEAD_START: Duration = Duration::from_secs(5);
 pub(super) struct Flusher<V> {
     pub(super) engine: Arc<Engine<V>>,
     pub(super) backlog: Backlog,
-    pub(super) config: Config,
+    pub(super) config: FlushConfig,
     pub(super) delivery: Delivery<V>,
     /// How many writes this process has sent, and how many of them a flush has covered.
     pub(super) sent: AtomicU64,
@@ -61,7 +61,7 @@ impl<V: Cacheable> Flusher<V> {
     pub(super) fn new(
         engine: Arc<Engine<V>>,
         writer: Arc<dyn AnyBatchWriter<V>>,
-        config: Config,
+        config: FlushConfig,
     ) -> Self {
         Self {
             backlog: Backlog::new(&engine.config.redis, &engine.config.name),

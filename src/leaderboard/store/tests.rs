@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::super::{Leaderboard, Period};
 use super::*;
+use crate::leaderboard::{Leaderboard, Period};
 use crate::testing::TestServer;
 
 #[tokio::test]

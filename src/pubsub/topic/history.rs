@@ -21,10 +21,10 @@ const PAGE_MESSAGES: usize = 256;
 const PAGE_BYTES: usize = 128 * 1024;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Config {
+pub(crate) struct Config {
     pub(super) history: usize,
     pub(super) max_history_size: usize,
-    pub(super) max_message_size: usize,
+    pub(crate) max_message_size: usize,
     pub(super) ttl: Duration,
 }
 

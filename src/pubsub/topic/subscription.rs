@@ -18,8 +18,8 @@ use super::id::MessageId;
 use crate::client::retry;
 use crate::codec::{self, Codec, check_size};
 use crate::error::{Error, Result};
-use crate::pubsub::hub::Reader;
-use crate::pubsub::message::Missed;
+use crate::pubsub::fanout::hub::Reader;
+use crate::pubsub::subscription::Missed;
 
 /// What a topic, its children and their subscriptions share.
 pub(super) struct Shared<T> {
@@ -29,7 +29,7 @@ pub(super) struct Shared<T> {
     pub(super) codec: Arc<dyn Codec<T>>,
 }
 
-/// The messages of a [`Topic`](super::Topic) with their IDs, in order and each once. It never ends;
+/// The messages of a [`Topic`](super::handle::Topic) with their IDs, in order and each once. It never ends;
 /// dropping it unsubscribes.
 #[must_use = "dropping a subscription ends it"]
 pub struct TopicSubscription<T> {

@@ -1,0 +1,278 @@
+//! Reading many keys, with one call of a loader for those that are missing.
+//!
+//! A caller never waits for someone else's load while it holds a fill, since two callers with
+//! overlapping keys would then wait for each other. It works in rounds: it loads the keys that
+//! nobody else is loading, waits for one of the others, and then looks at the rest again.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
+
+use super::one::Loaded;
+use crate::cache::Cacheable;
+use crate::cache::engine::{Engine, check_key};
+use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::store::{Fill, Turn, Waiter};
+
+const MAX_KEYS: usize = 10_000;
+
+/// How many keys of one call are with Redis at once. It is as many as a batcher sends at once.
+const WINDOW: usize = 1024;
+
+type Rows<V> = Vec<(String, V)>;
+pub(crate) type BatchLoad<V> =
+    Arc<dyn Fn(Vec<String>) -> BoxFuture<'static, Result<Rows<V>, BoxError>> + Send + Sync>;
+
+type Values<V> = HashMap<String, Arc<Option<V>>>;
+
+/// A key whose value has yet to be loaded or waited for.
+struct Miss<V> {
+    key: String,
+    has_stale_value: bool,
+    /// Why its lookup failed.
+    failure: Option<Error>,
+    waiter: Waiter<Option<V>>,
+}
+
+pub(crate) fn check_keys(keys: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<String>> {
+    let mut checked = Vec::new();
+    for key in keys {
+        if checked.len() == MAX_KEYS {
+            let message = format!("`get_or_load_many` takes {MAX_KEYS} keys at most; split them");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        checked.push(check_key(key.as_ref())?.to_owned());
+    }
+    Ok(checked)
+}
+
+impl<V: Cacheable> Engine<V> {
+    pub(crate) async fn get_or_load_many(
+        self: &Arc<Self>,
+        keys: &[String],
+        load: BatchLoad<V>,
+    ) -> Result<Vec<Option<V>>> {
+        let mut seen = HashSet::new();
+        let distinct = Vec::from_iter(keys.iter().filter(|key| seen.insert(*key)));
+        let found = each(distinct.iter().map(|key| self.look_up(key))).await;
+
+        let (mut values, mut due, mut misses) = (Values::new(), Vec::new(), Vec::new());
+        for (key, found) in distinct.into_iter().cloned().zip(found) {
+            match found {
+                Ok(Some(entry)) if self.config.serves_at_once(&entry) => {
+                    if self.config.needs_refresh(&entry) && !self.is_loading(&key) {
+                        due.push(key.clone());
+                    }
+                    values.insert(key, entry.value);
+                }
+                found => {
+                    self.check_not_inside_loader(&key)?;
+                    found
+                        .as_ref()
+                        .err()
+                        .map_or(Ok(()), |error| self.tolerate(error))?;
+                    misses.push(Miss {
+                        key,
+                        has_stale_value: matches!(found, Ok(Some(_))),
+                        failure: found.err(),
+                        waiter: Waiter::new(),
+                    });
+                }
+            }
+        }
+        if !due.is_empty() {
+            self.spawn_refresh(Arc::clone(self).refresh_many(due, Arc::clone(&load)));
+        }
+        let misses = self.without_denied(misses).await;
+        values.extend(self.load_or_fall_back(misses, load).await?);
+        // Only the keys that the guard denied are not among the values.
+        let value_of = |key| values.get(key).and_then(|value| Option::clone(value));
+        Ok(keys.iter().map(value_of).collect())
+    }
+
+    async fn without_denied(&self, misses: Vec<Miss<V>>) -> Vec<Miss<V>> {
+        if self.config.guard.is_none() {
+            return misses;
+        }
+        let kept = each(misses.into_iter().map(|miss| async move {
+            let is_unknown = !miss.has_stale_value && miss.failure.is_none();
+            (!is_unknown || !self.is_denied(&miss.key).await).then_some(miss)
+        }));
+        kept.await.into_iter().flatten().collect()
+    }
+
+    /// The soft timeout applies only if every key has a stale value. Otherwise the caller has to
+    /// wait for the loader anyway.
+    async fn load_or_fall_back(
+        self: &Arc<Self>,
+        misses: Vec<Miss<V>>,
+        load: BatchLoad<V>,
+    ) -> Result<Values<V>> {
+        let is_leading = Arc::<AtomicBool>::default();
+        if misses.is_empty() || !misses.iter().all(|miss| miss.has_stale_value) {
+            return self.load_misses(misses, &load, &is_leading).await;
+        }
+        let keys = Vec::from_iter(misses.iter().map(|miss| miss.key.clone()));
+        let fallback = async {
+            let stale = each(keys.iter().map(|key| self.fallback(key))).await;
+            let stale: Vec<_> = stale.into_iter().collect::<Option<_>>()?;
+            Some(keys.iter().cloned().zip(stale).collect())
+        };
+        let (engine, flag) = (Arc::clone(self), Arc::clone(&is_leading));
+        let loading = async move { engine.load_misses(misses, &load, &flag).await };
+        self.with_soft_timeout(&keys[0], loading.boxed(), &is_leading, fallback)
+            .await
+    }
+
+    /// Sets `is_leading` if it calls `load` itself.
+    async fn load_misses(
+        &self,
+        mut pending: Vec<Miss<V>>,
+        load: &BatchLoad<V>,
+        is_leading: &AtomicBool,
+    ) -> Result<Values<V>> {
+        let (mut values, mut awaited) = (Values::new(), None);
+        loop {
+            // Whoever is overdue with one key is not waited for again with each of the others.
+            let has_waited_enough =
+                matches!(&awaited, Some((_, Some(Turn::Fill(fill)))) if fill.has_overtaken);
+            let tries = pending
+                .drain(..)
+                .map(|miss| self.try_turn(miss, has_waited_enough));
+            let turns = each(tries).await;
+
+            let (mut ours, mut fills, mut outcomes) = (Vec::new(), Vec::new(), Vec::new());
+            for (miss, turn) in awaited.take().into_iter().chain(turns) {
+                match turn {
+                    Some(Turn::Filled(entry)) => outcomes.push((miss, Ok(entry.value))),
+                    Some(Turn::Failed(error)) => outcomes.push((miss, Err(error))),
+                    Some(Turn::Fill(fill)) => {
+                        fills.push((miss.key.clone(), fill));
+                        ours.push(miss);
+                    }
+                    Some(Turn::Unsuitable) | None => pending.push(miss),
+                }
+            }
+            is_leading.fetch_or(!fills.is_empty(), Relaxed);
+            outcomes.extend(ours.into_iter().zip(self.load_batch(fills, load).await));
+            let settled = outcomes
+                .into_iter()
+                .map(|(miss, outcome)| self.settle_miss(miss, outcome));
+            for settled in each(settled).await {
+                values.extend([settled?]);
+            }
+            if pending.is_empty() {
+                return Ok(values);
+            }
+            awaited = Some(self.wait_for_turn(pending.remove(0)).await);
+        }
+    }
+
+    async fn try_turn(
+        &self,
+        mut miss: Miss<V>,
+        has_waited_enough: bool,
+    ) -> (Miss<V>, Option<Turn<Option<V>>>) {
+        let (query, failure) = (self.query(&miss.key), miss.failure.as_ref());
+        let turn = self
+            .store
+            .try_turn(query, &mut miss.waiter, failure, has_waited_enough)
+            .await;
+        (miss, turn)
+    }
+
+    async fn wait_for_turn(&self, miss: Miss<V>) -> (Miss<V>, Option<Turn<Option<V>>>) {
+        // Its flight may have ended during this caller's own load, with a value that was not stored.
+        let (miss, mut turn) = self.try_turn(miss, false).await;
+        if turn.is_none() {
+            let (query, failure) = (self.query(&miss.key), miss.failure.as_ref());
+            turn = Some(self.store.fill(query, b"", failure).await);
+        }
+        (miss, turn)
+    }
+
+    async fn settle_miss(
+        &self,
+        miss: Miss<V>,
+        outcome: Result<Arc<Option<V>>>,
+    ) -> Result<(String, Arc<Option<V>>)> {
+        let value = match outcome {
+            Err(error) if miss.has_stale_value => self.in_place_of(&miss.key, error).await?,
+            outcome => outcome?,
+        };
+        Ok((miss.key, value))
+    }
+
+    async fn refresh_many(self: Arc<Self>, keys: Vec<String>, load: BatchLoad<V>) -> Result<()> {
+        let fills = each(keys.iter().map(|key| self.begin_refresh(key))).await;
+        let ours = keys.into_iter().zip(fills);
+        let ours = Vec::from_iter(ours.filter_map(|(key, fill)| Some((key, fill?))));
+        let outcomes = self.load_batch(ours, &load).await;
+        outcomes
+            .into_iter()
+            .try_for_each(|outcome| outcome.map(drop))
+    }
+
+    /// Calls the loader once, and gives an outcome for each fill, in order.
+    async fn load_batch(
+        &self,
+        fills: Vec<(String, Fill<Option<V>>)>,
+        load: &BatchLoad<V>,
+    ) -> Vec<Result<Arc<Option<V>>>> {
+        if fills.is_empty() {
+            return Vec::new();
+        }
+        let keys = Vec::from_iter(fills.iter().map(|(key, _)| key.clone()));
+        let may_load = fills.iter().try_for_each(|(_, fill)| self.may_load(fill));
+        let loading = async {
+            may_load?;
+            by_key(&keys, self.call_loader(&keys, || load(keys.clone())).await?)
+        };
+        let mut rows = loading.await;
+        let finishes = fills.into_iter().map(|(key, fill)| {
+            let loaded = match &mut rows {
+                Ok(rows) => Ok(Loaded {
+                    value: rows.remove(&key).flatten(),
+                    is_cacheable: true,
+                }),
+                Err(error) => Err(error.clone()),
+            };
+            async move { self.finish_load(fill, &key, loaded).await }
+        });
+        each(finishes).await
+    }
+}
+
+/// A row under another spelling of its key would otherwise make the key count as absent.
+fn by_key<V>(keys: &[String], rows: Rows<V>) -> Result<HashMap<String, Option<V>>> {
+    let mut values: HashMap<_, _> = keys.iter().map(|key| (key.clone(), None)).collect();
+    for (key, value) in rows {
+        let message = match values.get_mut(&key) {
+            Some(slot @ None) => {
+                *slot = Some(value);
+                continue;
+            }
+            Some(_) => "the loader gave two values for one key",
+            None => {
+                "the loader gave a key that it was not asked for; give each key back exactly as it came"
+            }
+        };
+        return Err(Error::new(ErrorKind::Application, message));
+    }
+    Ok(values)
+}
+
+/// The outputs in order. It is not an `async fn`, whose future would hold the iterator's closure
+/// and could then not be proved `Send`.
+fn each<'a, F>(futures: impl Iterator<Item = F>) -> BoxFuture<'a, Vec<F::Output>>
+where
+    F: Future<Output: Send> + Send + 'a,
+{
+    stream::iter(Vec::from_iter(futures))
+        .buffered(WINDOW)
+        .collect()
+        .boxed()
+}

@@ -1,0 +1,125 @@
+//! What only an operator asks of a queue: who works on it, and to run a job before its time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::group::Group;
+use super::status::{JobState, JobStatus};
+use crate::client::Script;
+use crate::error::{Error, ErrorKind, Result};
+use crate::queue::handle::Queue;
+use crate::queue::job::id::JobId;
+use crate::queue::limits::check_name;
+use crate::queue::schedule::definition::Definition;
+use crate::queue::store::MAX_MOVED_BYTES;
+
+static ACTIVITY: Script = Script::new(lua!("queue/lua/admin/activity.lua"));
+static RUN_JOB: Script = Script::new(lua!("queue/lua/admin/run_job.lua"));
+static RUN_SCHEDULE: Script = Script::new(lua!("queue/lua/schedule/run_now.lua"));
+
+/// Redis does not hold the application's bound on backlog. As with a requeue, none applies.
+const NO_BOUND: u64 = 1 << 50;
+
+pub(crate) struct Activity {
+    /// Grows by one for each plain job's first attempt, and for each tracked job that ends.
+    pub(crate) worked_off: u64,
+    pub(crate) workers: Vec<WorkerActivity>,
+}
+
+pub(crate) struct WorkerActivity {
+    pub(crate) name: String,
+    pub(crate) running: u64,
+    pub(crate) silent_for: Duration,
+    /// `None` for a consumer that some other program made.
+    pub(crate) lease: Option<Duration>,
+}
+
+impl WorkerActivity {
+    /// Whether it has been silent for so long that other workers take its jobs.
+    pub(crate) fn is_overdue(&self) -> bool {
+        self.lease.is_some_and(|lease| self.silent_for > lease)
+    }
+}
+
+impl<T: 'static> JobStatus<T> {
+    pub(crate) fn can_be_cancelled(&self) -> bool {
+        !self.state().has_ended() && (self.state() != JobState::Running || self.id().is_tracked())
+    }
+}
+
+type ConsumerRow = (String, u64, u64);
+
+impl<T: 'static> Group<T> {
+    pub(crate) async fn activity(&self) -> Result<Activity> {
+        check_name("group", &self.name)?;
+        let store = &self.store;
+        let call = store.redis.script(&ACTIVITY, store.keys_with_tracked());
+        let reply = call.arg(&*self.name).run().await;
+        let (worked_off, consumers, holders): (u64, Vec<ConsumerRow>, Vec<String>) =
+            reply.map_err(|error| store.explain(error))?;
+
+        // A worker is a consumer of up to two streams.
+        let mut workers = BTreeMap::new();
+        for (consumer, pending, idle) in &consumers {
+            let (name, token, lease) = parts_of(consumer).unwrap_or((consumer, "", None));
+            let holds = |holder: &&String| holder.split('.').next() == Some(token);
+            let worker = workers.entry(consumer).or_insert_with(|| WorkerActivity {
+                name: name.to_owned(),
+                running: holders.iter().filter(holds).count() as u64,
+                silent_for: Duration::MAX,
+                lease,
+            });
+            worker.running += pending;
+            worker.silent_for = worker.silent_for.min(Duration::from_millis(*idle));
+        }
+        Ok(Activity {
+            worked_off,
+            workers: workers.into_values().collect(),
+        })
+    }
+
+    /// Makes a delayed or retrying job due, and says whether there was one. A plain delayed job
+    /// becomes due for every group.
+    pub(crate) async fn run_now(&self, id: &JobId) -> Result<bool> {
+        check_name("group", &self.name)?;
+        let store = &self.store;
+        let call = store.redis.script(&RUN_JOB, store.keys_with_tracked());
+        let reply = call.arg((&*self.name, id.as_str())).run().await;
+        reply.map_err(|error| store.explain(error))
+    }
+}
+
+impl<T: 'static> Queue<T> {
+    /// Enqueues a schedule's job, and says whether there is such a schedule.
+    pub(crate) async fn run_schedule_now(&self, name: &str) -> Result<bool> {
+        check_name("schedule", name)?;
+        let store = self.store();
+        let read = store.redis.command("HGET", &store.schedule_keys()[1]);
+        let stored: Option<Vec<u8>> = read.arg(name).expecting(MAX_MOVED_BYTES).run().await?;
+        let Some(stored) = stored else {
+            return Ok(false);
+        };
+        let (mut definition, _) = Definition::decode(&stored)?;
+        let now = jiff::Timestamp::now().as_millisecond();
+        definition.job.headers = form_urlencoded::Serializer::new(definition.job.headers)
+            .append_pair("schedule", name)
+            .append_pair("tick", &now.to_string())
+            .finish();
+        let call = (store.redis.script(&RUN_SCHEDULE, store.keys_with_tracked()))
+            .arg((definition.body, NO_BOUND))
+            .arg(definition.job.arguments());
+        let id: String = call.run().await.map_err(|error| store.explain(error))?;
+        if id.starts_with('=') {
+            let message = "the schedule's job is unique, and the one before has not ended";
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
+        Ok(true)
+    }
+}
+
+/// The name, the token and the lease in `NAME:TOKEN@LEASEms`.
+fn parts_of(consumer: &str) -> Option<(&str, &str, Option<Duration>)> {
+    let (rest, lease) = consumer.strip_suffix("ms")?.rsplit_once('@')?;
+    let (name, token) = rest.rsplit_once(':')?;
+    Some((name, token, lease.parse().ok().map(Duration::from_millis)))
+}

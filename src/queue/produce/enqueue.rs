@@ -1,0 +1,136 @@
+//! The batches in which new jobs go to Redis.
+
+use super::addition::Addition;
+use crate::client::{Batch, Script};
+use crate::error::{Error, ErrorKind, Result};
+use crate::queue::job::id::JobId;
+use crate::queue::limits;
+use crate::queue::store::QueueStore;
+use crate::telemetry::{self, Labelled};
+
+static ENQUEUE: Script = Script::new(lua!("queue/lua/produce/enqueue.lua"));
+static ENQUEUE_TRACKED: Script = Script::new(lua!("queue/lua/produce/enqueue_tracked.lua"));
+
+pub(crate) const ENQUEUES_METRIC: &str = "redis_layers_queue_enqueues_total";
+
+/// The answer to an enqueue.
+#[derive(Clone, Debug)]
+pub struct Enqueued {
+    id: JobId,
+    is_duplicate: bool,
+}
+
+impl Enqueued {
+    /// The job's ID. For a duplicate, it is that of the first job with the key.
+    pub fn id(&self) -> &JobId {
+        &self.id
+    }
+
+    /// Whether nothing was added, because the deduplication key or the unique key was taken, or
+    /// because the job replaced a debounced one.
+    pub fn is_duplicate(&self) -> bool {
+        self.is_duplicate
+    }
+}
+
+impl Labelled for Enqueued {
+    fn label(&self) -> &'static str {
+        if self.is_duplicate {
+            "duplicate"
+        } else {
+            "added"
+        }
+    }
+}
+
+impl Addition {
+    /// Plain and tracked jobs have different scripts, so they never share a batch.
+    pub(crate) fn batch_group(&self) -> u64 {
+        self.tracked.is_some().into()
+    }
+}
+
+impl QueueStore {
+    pub(crate) fn count_enqueue(&self, result: &Result<Enqueued>) {
+        let outcome = match result {
+            Ok(enqueued) => enqueued.label(),
+            Err(error) if error.kind() == ErrorKind::Full => "full",
+            Err(_) => "error",
+        };
+        telemetry::count(ENQUEUES_METRIC, &self.name, outcome);
+    }
+
+    /// Makes one call. Gives the answers for the first of `additions`, or for all.
+    pub(super) async fn send(&self, additions: &[Addition]) -> Result<Vec<Result<Enqueued>>> {
+        let (script, tracked_keys) = match additions[0].tracked {
+            Some(_) => (&ENQUEUE_TRACKED, self.tracked_keys()),
+            None => (&ENQUEUE, &[][..]),
+        };
+        let seen = additions.iter().flat_map(|job| &job.deduplication);
+        let keys = self.queue_keys().chain(tracked_keys);
+        let keys: Vec<_> = keys.chain(seen.map(|(key, _)| key)).collect();
+        let mut call = self.redis.script(script, keys);
+        for job in additions {
+            call = call.arg(&job.body).arg(job.max_backlog);
+            if let Some(fields) = &job.tracked {
+                call = call.arg(fields.arguments());
+            }
+            call = match job.deduplication {
+                Some((_, ttl)) => call.arg(&job.due).arg(ttl),
+                None => call.arg(&job.due).arg(""),
+            };
+            call = call.arg(job.tracked.as_ref().map(|_| &job.batch));
+        }
+        let plain = additions.iter().filter(|job| job.tracked.is_none());
+        let retention = plain.map(|job| job.retention_millis).max();
+        let call = call.arg(retention.filter(|millis| *millis > 0));
+        let replies = call.run_batch_of::<Vec<String>>(additions.len()).await;
+        match replies.map_err(|error| self.explain(error))? {
+            replies if replies.is_empty() => Err(Error::unexpected_reply()),
+            replies => {
+                let replies = replies.into_iter().zip(additions);
+                Ok(replies
+                    .map(|(reply, job)| self.answer(reply, job))
+                    .collect())
+            }
+        }
+    }
+
+    fn answer(&self, mut reply: String, job: &Addition) -> Result<Enqueued> {
+        match reply.as_str() {
+            "full" => Err(limits::full(&self.name, job.max_backlog)),
+            "broken" => Err(Error::unexpected_reply()),
+            _ => {
+                let is_duplicate = reply.starts_with('=');
+                reply.drain(..usize::from(is_duplicate));
+                let id = JobId(reply);
+                Ok(Enqueued { id, is_duplicate })
+            }
+        }
+    }
+}
+
+impl Batch for QueueStore {
+    type Request = Addition;
+    type Reply = Result<Enqueued>;
+
+    const MAX_SIZE: usize = 256;
+
+    fn size(addition: &Addition) -> usize {
+        let headers = addition.tracked.as_ref().map(|it| it.headers.len());
+        addition.body.len() + headers.unwrap_or(0)
+    }
+
+    async fn run(&self, additions: &mut [Addition]) -> Result<Vec<Self::Reply>> {
+        let mut answers = Vec::new();
+        while answers.len() < additions.len() {
+            match self.send(&additions[answers.len()..]).await {
+                Ok(more) if answers.is_empty() => answers = more,
+                Ok(more) => answers.extend(more),
+                Err(error) if answers.is_empty() => return Err(error),
+                Err(error) => answers.resize(additions.len(), Err(error)),
+            }
+        }
+        Ok(answers)
+    }
+}

@@ -1,0 +1,193 @@
+//! Enqueues the ticks of a queue's schedules. Every worker does, also while it is full or paused.
+//!
+//! A script enqueues a tick and moves its schedule on in one step, if the schedule is still as the
+//! worker read it. So no leader is needed, and a crash can neither lose a tick nor double it.
+
+use std::convert::Infallible;
+use std::ops::Range;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::definition::{Definition, MissedTicks};
+use super::timing::Timing;
+use crate::client::{Backoff, Script};
+use crate::error::Result;
+use crate::queue::limits::Limits;
+use crate::queue::produce::enqueue::ENQUEUES_METRIC;
+use crate::queue::store::{MAX_MOVED_BYTES, QueueStore};
+use crate::telemetry::{self, LogThrottle};
+
+static READ: Script = Script::new(lua!("queue/lua/schedule/read.lua"));
+static FAIL: Script = Script::new(lua!("queue/lua/schedule/fail.lua"));
+static TICK: Script = Script::new(lua!("queue/lua/schedule/tick.lua"));
+
+/// A tick that is later than this many ms was missed.
+const GRACE: i64 = 10_000;
+
+/// A worker that has no room does not tend the queue, and so hears of no new schedule.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+const PAUSE_WHEN_STUCK: Duration = Duration::from_secs(1);
+const MAX_DUE: usize = 100;
+
+pub(super) struct Page {
+    now: i64,
+    /// The name, the next tick, the stored definition, and why that tick has failed.
+    pub(super) rows: Vec<(String, i64, Vec<u8>, Option<String>)>,
+    /// The next tick of the first schedule that was asked for and is not among them.
+    pub(super) left_out: Option<i64>,
+}
+
+pub(super) async fn read_schedules(
+    store: &QueueStore,
+    limits: Limits,
+    ranks: Range<usize>,
+    only_due: bool,
+) -> Result<Page> {
+    let keys = store.queue_keys().chain(store.schedule_keys());
+    let call = store.redis.script(&READ, keys);
+    let call = call.arg((ranks.start, ranks.end - 1, only_due));
+    let size = limits.max_job_size.min(MAX_MOVED_BYTES);
+    let (now, rows, left_out) = call.expecting(size).run().await?;
+    Ok(Page {
+        now,
+        rows,
+        left_out,
+    })
+}
+
+pub(crate) struct Ticker {
+    store: QueueStore,
+    limits: Limits,
+    next_tick: AtomicI64,
+    changed: Notify,
+    log: LogThrottle,
+}
+
+impl Ticker {
+    pub(crate) fn new(store: QueueStore, limits: Limits) -> Self {
+        Self {
+            store,
+            limits,
+            next_tick: AtomicI64::new(0),
+            changed: Notify::new(),
+            log: LogThrottle::default(),
+        }
+    }
+
+    /// The worker tells what it saw when it tended the queue.
+    pub(crate) fn note_next_tick(&self, tick: i64) {
+        if self.next_tick.swap(tick, Relaxed) != tick {
+            self.changed.notify_one();
+        }
+    }
+
+    pub(crate) async fn run(&self) -> Infallible {
+        let (mut pause, mut backoff, mut passed) = (POLL_INTERVAL, Backoff::new(), 0);
+        loop {
+            if !pause.is_zero() {
+                let _ = timeout(pause, self.changed.notified()).await;
+                passed = 0;
+            }
+            pause = match self.enqueue_due(&mut passed).await {
+                Ok(pause) => {
+                    backoff = Backoff::new();
+                    pause.min(POLL_INTERVAL)
+                }
+                Err(error) if error.is_outage() => backoff.next_pause(),
+                Err(error) => {
+                    self.warn("", &error);
+                    PAUSE_WHEN_STUCK
+                }
+            };
+        }
+    }
+
+    /// Gives the time until there is more to do. Schedules that this worker cannot read stay due,
+    /// ahead of all others, so it begins after the first `passed`, and counts those that it finds.
+    async fn enqueue_due(&self, passed: &mut usize) -> Result<Duration> {
+        let store = &self.store;
+        let page = read_schedules(store, self.limits, *passed..*passed + MAX_DUE, true).await?;
+        let until = |tick: i64| Duration::from_millis(tick.saturating_sub(page.now).max(1) as u64);
+        let pause = page.left_out.map_or(POLL_INTERVAL, until);
+        if page.rows.is_empty() {
+            // Behind a schedule that is stuck, the worker's tending shows no change.
+            return Ok(if *passed > 0 {
+                pause.min(PAUSE_WHEN_STUCK)
+            } else {
+                pause
+            });
+        }
+        let keys = store.keys_with_tracked().chain(store.schedule_keys());
+        let mut call = store.redis.script(&TICK, keys);
+        let (mut failures, mut has_ticks) = (Vec::new(), false);
+        for (name, due, stored, known_failure) in &page.rows {
+            let read = Definition::decode(stored).and_then(|it| Ok((it.0.schedule.timing()?, it)));
+            let (timing, (mut definition, digest)) = match read {
+                Ok(read) => read,
+                // Another worker may know its format or its time zone.
+                Err(error) => {
+                    self.warn(name, &error);
+                    failures.extend(
+                        known_failure
+                            .is_none()
+                            .then(|| (name, due, error.to_string())),
+                    );
+                    *passed += usize::from(!has_ticks);
+                    continue;
+                }
+            };
+            has_ticks = true;
+            let (tick, next) = plan(&timing, definition.schedule.missed(), *due, page.now);
+            let mut headers = form_urlencoded::Serializer::new(definition.job.headers);
+            headers.append_pair("schedule", name);
+            definition.job.headers = headers
+                .append_pair("tick", &tick.unwrap_or(*due).to_string())
+                .finish();
+            let next = next.map(|next| next.to_string()).unwrap_or_default();
+            call = call.arg((name, digest, due, next, tick.is_some()));
+            call = call
+                .arg((definition.body, self.limits.max_backlog))
+                .arg(definition.job.arguments());
+        }
+        if !failures.is_empty() {
+            let keys = store.queue_keys().chain(store.schedule_keys());
+            (store.redis.script(&FAIL, keys).arg(failures).run::<()>()).await?;
+        }
+        if !has_ticks {
+            return Ok(Duration::ZERO);
+        }
+        let outcomes: Vec<String> = call.run().await.map_err(|error| store.explain(error))?;
+        for label in ["added", "duplicate", "full"] {
+            let matching = outcomes.iter().filter(|outcome| *outcome == label);
+            matching.for_each(|_| telemetry::count(ENQUEUES_METRIC, &store.name, label));
+        }
+        let is_stuck = outcomes.iter().all(|outcome| outcome == "full");
+        Ok(if is_stuck {
+            pause.clamp(Duration::from_millis(100), PAUSE_WHEN_STUCK)
+        } else {
+            Duration::ZERO
+        })
+    }
+
+    fn warn(&self, schedule: &str, error: &crate::Error) {
+        if self.log.is_due() {
+            let queue = &*self.store.name;
+            tracing::warn!(queue, schedule, %error, "a worker cannot enqueue a schedule's tick");
+        }
+    }
+}
+
+/// For a schedule whose tick `due` has come: the tick to enqueue, if any, and the next tick.
+fn plan(timing: &Timing, missed: MissedTicks, due: i64, now: i64) -> (Option<i64>, Option<i64>) {
+    let last_missed_time = now - GRACE;
+    let tick = match missed {
+        _ if due > last_missed_time => due,
+        MissedTicks::All => due,
+        MissedTicks::Latest => timing.last_up_to(last_missed_time).unwrap_or(due).max(due),
+        MissedTicks::Skip => return (None, timing.first_after(last_missed_time)),
+    };
+    (Some(tick), timing.first_after(tick))
+}

@@ -1,0 +1,12 @@
+//! Runs the jobs of one group.
+//!
+//! A `worker` creates the groups on the `roster`, and then is a `consumer` of the queue. It takes jobs
+//! as it has room (`fetch`), and sees each one through (`run`). The application's `handler` gets a `job`.
+
+mod consumer;
+mod fetch;
+pub(crate) mod handler;
+pub(super) mod job;
+mod roster;
+pub(super) mod run;
+pub(super) mod worker;

@@ -1,0 +1,313 @@
+//! The worker: its options, its start and its shutdown.
+
+use std::fmt;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tower_service::Service;
+
+use super::consumer::Consumer;
+use super::fetch::pump::take_jobs;
+#[cfg(feature = "rate-limit")]
+use super::fetch::throttle::Throttle;
+use super::handler::Handler;
+use super::job::Job;
+use super::roster::RosterEntry;
+use super::run::start::Runner;
+use crate::error::{BoxError, Error, Result};
+use crate::queue::admin::group::Group;
+use crate::queue::handle::Queue;
+use crate::queue::job::trace::TraceContext;
+use crate::queue::limits::check_name;
+use crate::queue::schedule::ticker::Ticker;
+#[cfg(feature = "rate-limit")]
+use crate::rate_limit::RateLimiter;
+
+/// Runs the jobs of one group. Made by [`Queue::worker`].
+///
+/// A job is acknowledged when its handler succeeds. After an error, a panic or the death of the
+/// worker it is retried, until its attempts are used up and it becomes a dead letter.
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker<T> {
+    group: Group<T>,
+    config: WorkerConfig,
+    roster_entry: Arc<RosterEntry>,
+}
+
+impl<T: 'static> Queue<T> {
+    /// A worker for the group called `group`. Workers of one group share its jobs.
+    ///
+    /// Before it takes a job, a worker creates the groups of all the queue's workers that were made
+    /// on the same `Redis` handle. So groups that start together all get the jobs that wait.
+    pub fn worker(&self, group: &str) -> Worker<T> {
+        let group = self.group(group);
+        Worker {
+            roster_entry: Arc::new(RosterEntry::new(&group.store, &group.name)),
+            group,
+            config: WorkerConfig {
+                trace_context: self.trace_context.clone(),
+                ..WorkerConfig::default()
+            },
+        }
+    }
+}
+
+impl<T: 'static> Worker<T> {
+    /// A label for `XINFO CONSUMERS`, such as the host's name. It need not be unique.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.config.name = name.into();
+        self
+    }
+
+    /// How many jobs run at once, from 1 to 10,000. The default is 16.
+    pub fn concurrency(mut self, jobs: usize) -> Self {
+        self.config.concurrency = jobs;
+        self
+    }
+
+    /// How long after this worker's last heartbeat its jobs go to others, from 100 ms to a day.
+    /// The default is 30 seconds.
+    ///
+    /// It does not limit how long a job runs. When the worker cannot renew a lease in time, it
+    /// drops the handler's future.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.config.lease = lease;
+        self
+    }
+
+    /// How often a job is tried before it becomes a dead letter. The default is 10. An attempt
+    /// during which the worker dies counts too.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.config.max_attempts = attempts;
+        self
+    }
+
+    /// The pause before a retry: `first`, doubling up to `longest`, and each shortened at random by
+    /// up to half. The default is from 1 second to 5 minutes.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        (self.config.first_backoff, self.config.max_backoff) = (first, longest);
+        self
+    }
+
+    /// By default, a job that this worker cannot decode is left for a newer worker, as a deploy
+    /// needs. It uses no attempt until it is ten times as old as the longest
+    /// [`backoff`](Self::backoff), and then fails like any other. With `false` it is a dead letter
+    /// at once.
+    pub fn retry_undecodable(mut self, retries: bool) -> Self {
+        self.config.retries_undecodable = retries;
+        self
+    }
+
+    /// How often to look for retries, and for delayed jobs that this worker was not told of. The
+    /// default is 250 ms. Jobs that are due at once do not wait for it.
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.config.poll_interval = interval;
+        self
+    }
+
+    /// How long a shutdown waits for running jobs. Those that take longer are dropped and handed
+    /// back, without using an attempt. The default is 25 seconds.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.config.shutdown_timeout = timeout;
+        self
+    }
+
+    /// Takes jobs only as `limiter` has units for `key`, one for each attempt. Workers that use
+    /// the same limiter and key share its quota, in any process.
+    ///
+    /// Jobs over the quota stay in the queue, and use no attempt.
+    #[cfg(feature = "rate-limit")]
+    pub fn rate_limit(mut self, limiter: &RateLimiter, key: impl AsRef<[u8]>) -> Self {
+        self.config.rate_limit = Some(Throttle::new(limiter, key.as_ref()));
+        self
+    }
+
+    /// This worker, or the error that its options would give.
+    pub fn validate(self) -> Result<Self> {
+        check_name("group", &self.group.name)?;
+        self.group.queue.check()?;
+        self.config.check().map(|()| self)
+    }
+}
+
+impl<T: Send + 'static> Worker<T> {
+    /// As [`run`](Self::run), for a closure that names no types. Its error is a [`BoxError`], into
+    /// which `?` turns any other.
+    pub async fn run_fn<H, F>(self, handler: H, shutdown: impl Future) -> Result<()>
+    where
+        H: FnMut(Job<T>) -> F + Send + 'static,
+        F: Future<Output = Result<(), BoxError>> + Send,
+    {
+        self.run(handler, shutdown).await
+    }
+
+    /// Gives jobs to `handler` until `shutdown` completes, then lets the running ones finish. The
+    /// handler is a tower service, or an async function such as one that returns `anyhow::Result`.
+    ///
+    /// Jobs are taken from Redis as the service is ready for them, up to the
+    /// [`concurrency`](Self::concurrency), and further ahead in a backlog of very quick jobs. One
+    /// that cannot start within 100 ms is handed back, without using an attempt.
+    ///
+    /// The worker also enqueues the ticks of the queue's [schedules](Queue::schedule).
+    ///
+    /// It carries on through outages of Redis. It fails on a wrong option, credential or
+    /// permission, and when the service's `poll_ready` fails. Dropping the future stops the jobs
+    /// as a crash would.
+    pub async fn run<S, H>(mut self, handler: H, shutdown: impl Future) -> Result<()>
+    where
+        H: Handler<T, S>,
+        S: Service<Job<T>, Error: Into<BoxError>, Future: Send> + Send + 'static,
+    {
+        self.config.is_always_ready = H::IS_ALWAYS_READY;
+        // The quota is then read only after the jobs before have taken their units.
+        #[cfg(feature = "rate-limit")]
+        if self.config.rate_limit.is_some() {
+            self.config.is_always_ready = false;
+        }
+        let (queue, group) = (
+            Arc::clone(&self.group.store.name),
+            Arc::clone(&self.group.name),
+        );
+        let ended = self.serve(handler.into_service(), shutdown).await;
+        // A worker is often spawned, and nobody then sees its result.
+        ended.inspect_err(|error| {
+            tracing::error!(queue = &*queue, group = &*group, %error, "a worker has stopped");
+        })
+    }
+
+    async fn serve<S>(self, service: S, shutdown: impl Future) -> Result<()>
+    where
+        S: Service<Job<T>, Error: Into<BoxError>, Future: Send> + Send + 'static,
+    {
+        let Self {
+            group,
+            config,
+            roster_entry,
+        } = self.validate()?;
+        let Group { queue, name, store } = group;
+        let shutdown_timeout = config.shutdown_timeout;
+        let (retention, max_job_size) = (queue.retention_millis(), queue.limits.max_job_size);
+        let ticker = Ticker::new(queue.store().clone(), queue.limits);
+        let consumer = Consumer::new(store, name, config, retention, max_job_size);
+        let runner = Arc::new(Runner::new(consumer, queue.codec, service));
+
+        let countdown = async {
+            runner.stopping.run_until_cancelled(shutdown).await;
+            runner.stopping.cancel();
+            sleep(shutdown_timeout).await;
+            runner.out_of_time.cancel();
+            pending().await
+        };
+        let work = async {
+            let creating = roster_entry.create_groups().boxed();
+            runner.stopping.run_until_cancelled(creating).await;
+            let (mut reads, upkeep_is_due) = (JoinSet::new(), Notify::new());
+            // Boxed, or the compiler could not prove a block that awaits this worker `Send`.
+            let taking = take_jobs(&runner, &ticker, &upkeep_is_due, &mut reads).boxed();
+            let result = tokio::select! {
+                biased;
+                result = taking => result,
+                never = ticker.run().boxed() => match never {},
+                never = runner.consumer().store.keep_up(&upkeep_is_due).boxed() => match never {},
+            };
+            runner.stopping.cancel();
+            while reads.join_next().await.is_some() {}
+            // If this fails, other workers remove this one after its lease.
+            let _ = runner.consumer().leave().await;
+            runner.service_failure.get().cloned().map_or(result, Err)
+        };
+        tokio::select! {
+            biased;
+            never = countdown => never,
+            result = work => result,
+        }
+    }
+}
+
+impl<T> Clone for Worker<T> {
+    fn clone(&self) -> Self {
+        Self {
+            group: self.group.clone(),
+            config: self.config.clone(),
+            roster_entry: Arc::clone(&self.roster_entry),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Worker<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field("group", &self.group)
+            .field("config", &self.config)
+            .finish_non_exhaustive()
+    }
+}
+
+const MAX_CONCURRENCY: usize = 10_000;
+const MIN_LEASE: Duration = Duration::from_millis(100);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Clone, Debug)]
+pub(crate) struct WorkerConfig {
+    pub(super) name: String,
+    pub(super) lease: Duration,
+    pub(super) max_attempts: u32,
+    pub(super) first_backoff: Duration,
+    pub(super) max_backoff: Duration,
+    pub(super) poll_interval: Duration,
+    pub(super) retries_undecodable: bool,
+    /// The service is a closure, so there is no readiness to ask about.
+    pub(super) is_always_ready: bool,
+    pub(super) concurrency: usize,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) trace_context: Option<TraceContext>,
+    #[cfg(feature = "rate-limit")]
+    pub(super) rate_limit: Option<Throttle>,
+}
+
+impl WorkerConfig {
+    pub(super) fn check(&self) -> Result<()> {
+        check_name("worker", &self.name)?;
+        #[cfg(feature = "rate-limit")]
+        self.rate_limit.as_ref().map_or(Ok(()), Throttle::check)?;
+        let mistake = if !(1..=MAX_CONCURRENCY).contains(&self.concurrency) {
+            "concurrency must be from 1 to 10,000"
+        } else if !(MIN_LEASE..=DAY).contains(&self.lease) {
+            "lease must be from 100 ms to a day"
+        } else if self.max_attempts == 0 {
+            "max_attempts must be at least 1"
+        } else if self.first_backoff > self.max_backoff || self.max_backoff > 365 * DAY {
+            "backoff needs a first pause no longer than its longest, and that a year at most"
+        } else if !(Duration::from_millis(1)..=DAY).contains(&self.poll_interval) {
+            "poll_interval must be from 1 ms to a day"
+        } else {
+            return Ok(());
+        };
+        Err(Error::config(mistake))
+    }
+}
+
+impl Default for WorkerConfig {
+    fn default() -> Self {
+        Self {
+            name: "worker".into(),
+            lease: Duration::from_secs(30),
+            max_attempts: 10,
+            first_backoff: Duration::from_secs(1),
+            max_backoff: Duration::from_secs(5 * 60),
+            poll_interval: Duration::from_millis(250),
+            retries_undecodable: true,
+            is_always_ready: false,
+            concurrency: 16,
+            shutdown_timeout: Duration::from_secs(25),
+            trace_context: None,
+            #[cfg(feature = "rate-limit")]
+            rate_limit: None,
+        }
+    }
+}

@@ -1,0 +1,326 @@
+//! Reads entries: small ones in batches, and each large one once for all who want it.
+//!
+//! A batch must not fetch more bytes than it planned for. So an entry whose size this process has
+//! seen is fetched with a plain MGET, and any other by a script that looks at its size first.
+//!
+//! The epoch and the stamps need not be read at the same moment as the entry. Their values never
+//! repeat, so one that still matches was not invalidated before the read began.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use redis::Value;
+
+use super::hints::{ReadHint, ReadHints};
+use crate::client::{Arrears, Batch, Batcher, Coalescer, KeyName, LARGE, Redis, Script};
+use crate::error::{Error, Result};
+use crate::store::format::Snapshot;
+use crate::store::keys::{Keys, Shard};
+use crate::store::write::invalidate::{Purges, arrears};
+
+static READ: Script = Script::new(lua!("store/lua/read.lua"));
+
+/// MGET does not tell the time, so a reading of Redis's clock is carried forward for this long.
+const CLOCK_TRUST: Duration = Duration::from_secs(1);
+
+/// The bytes of entries that one call of the script returns.
+const SCRIPT_BUDGET: usize = 4 * LARGE;
+
+pub(crate) struct Reader {
+    batcher: Batcher<Fetcher>,
+    alone: Coalescer<Snapshot>,
+    arrears: Box<[Arc<Arrears<Purges>>]>,
+}
+
+pub(crate) struct Fetcher {
+    pub(crate) redis: Redis,
+    pub(crate) keys: Arc<Keys>,
+    pub(crate) hints: ReadHints,
+    clocks: Box<[Mutex<Option<ClockReading>>]>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Read {
+    shard: u16,
+    entry: KeyName,
+    /// The one stamp whose name is known beforehand. Only partitions have it.
+    key_stamp: Option<KeyName>,
+    hint: Option<ReadHint>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Fetched {
+    Whole(Snapshot),
+    /// It would have made its batch too large.
+    LeftOut(Box<Read>),
+}
+
+#[derive(Clone, Copy)]
+struct ClockReading {
+    millis: u64,
+    /// Earlier than the reading itself, so that entries seem older rather than younger.
+    asked_at: Instant,
+}
+
+impl Reader {
+    pub(crate) fn new(redis: &Redis, keys: Arc<Keys>) -> Self {
+        let arrears = arrears(redis, &keys);
+        let fetcher = Fetcher {
+            redis: redis.clone(),
+            clocks: keys.shards.iter().map(|_| Mutex::default()).collect(),
+            hints: ReadHints::new(),
+            keys,
+        };
+        Self {
+            batcher: Batcher::new(fetcher),
+            alone: Coalescer::default(),
+            arrears,
+        }
+    }
+
+    pub(crate) fn fetcher(&self) -> &Fetcher {
+        self.batcher.batch()
+    }
+
+    pub(crate) fn arrears(&self, shard: &Shard) -> &Arc<Arrears<Purges>> {
+        &self.arrears[usize::from(shard.index)]
+    }
+
+    /// The entry's valid records, or none if an invalidation that is owed may cover one.
+    pub(crate) async fn read(&self, key: &[u8], partition: &[u8]) -> Result<Snapshot> {
+        let fetcher = self.fetcher();
+        let shard = fetcher.keys.shard_of(key);
+        let owed = self.arrears(shard).watch();
+        let unless_owed = |snapshot: Snapshot| {
+            let is_owed = owed.as_ref().is_some_and(|owed| {
+                let stamps = snapshot.records().flat_map(|record| record.stamps());
+                let tags = stamps.map(|(suffix, _)| String::from_utf8_lossy(suffix).into_owned());
+                owed.may_include(tags.chain([shard.key_suffix(key)]))
+            });
+            if is_owed {
+                Snapshot::default()
+            } else {
+                snapshot
+            }
+        };
+        let entry = shard.entry(key, partition);
+        let read = Read {
+            shard: shard.index,
+            key_stamp: (!partition.is_empty()).then(|| shard.key_stamp(key)),
+            hint: fetcher.hints.get(&entry),
+            entry,
+        };
+        let read = if read.size() > LARGE {
+            Box::new(read)
+        } else {
+            let group = 2 * u64::from(shard.index) + u64::from(read.hint.is_some());
+            match self.batcher.submit(group, read).await? {
+                Fetched::Whole(snapshot) => return Ok(unless_owed(snapshot)),
+                Fetched::LeftOut(read) => read,
+            }
+        };
+        let (entry, batcher) = (read.entry.clone(), self.batcher.clone());
+        let fetch = async move { batcher.batch().fetch_alone(&read).await };
+        self.alone.run(&entry, fetch.boxed()).await.map(unless_owed)
+    }
+}
+
+impl Read {
+    fn size(&self) -> usize {
+        self.hint.as_ref().map_or(0, ReadHint::cost)
+    }
+
+    fn stamps(&self) -> impl Iterator<Item = &KeyName> {
+        let tags = self.hint.iter().flat_map(ReadHint::tag_stamps);
+        self.key_stamp.iter().chain(tags)
+    }
+}
+
+/// The keys of one call, each once: first the entries, then the epoch and the stamps.
+struct Wanted<'a> {
+    keys: Vec<&'a KeyName>,
+    positions: HashMap<&'a KeyName, usize>,
+    /// One read for each entry.
+    reads: Vec<&'a Read>,
+    epoch: &'a KeyName,
+}
+
+impl<'a> Wanted<'a> {
+    fn new(epoch: &'a KeyName, reads: &'a [Read]) -> Self {
+        let mut wanted = Self {
+            keys: Vec::with_capacity(2 * reads.len() + 1),
+            positions: HashMap::with_capacity(2 * reads.len() + 1),
+            reads: Vec::new(),
+            epoch,
+        };
+        wanted.reads = reads
+            .iter()
+            .filter(|read| wanted.add(&read.entry))
+            .collect();
+        wanted.add(epoch);
+        for stamp in reads.iter().flat_map(Read::stamps) {
+            wanted.add(stamp);
+        }
+        wanted
+    }
+
+    fn add(&mut self, key: &'a KeyName) -> bool {
+        let is_new = *self.positions.entry(key).or_insert(self.keys.len()) == self.keys.len();
+        self.keys.extend(is_new.then_some(key));
+        is_new
+    }
+}
+
+impl Fetcher {
+    fn clock(&self, shard: u16) -> Option<ClockReading> {
+        let clock = *self.clocks[usize::from(shard)].lock();
+        clock.filter(|clock| clock.asked_at.elapsed() < CLOCK_TRUST)
+    }
+
+    fn wanted<'a>(&'a self, shard: u16, reads: &'a [Read]) -> Wanted<'a> {
+        Wanted::new(&self.keys.shards[usize::from(shard)].epoch, reads)
+    }
+
+    async fn fetch_alone(&self, read: &Read) -> Result<Snapshot> {
+        let clock = match self.clock(read.shard) {
+            Some(clock) => clock,
+            None => {
+                let nothing = self.wanted(read.shard, &[]);
+                self.by_script(read.shard, &nothing).await?.0
+            }
+        };
+        let wanted = self.wanted(read.shard, std::slice::from_ref(read));
+        let call = self.redis.command_at("MGET", wanted.epoch);
+        let values = call.arg(&wanted.keys).expecting(read.size()).run().await?;
+        match self.check(&wanted, values, clock).await?.pop() {
+            Some(Fetched::Whole(snapshot)) => Ok(snapshot),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    async fn by_script(&self, shard: u16, wanted: &Wanted<'_>) -> Result<(ClockReading, Value)> {
+        let asked_at = Instant::now();
+        let call = self.redis.script(&READ, wanted.keys.iter().copied());
+        let call = call.arg((wanted.reads.len(), LARGE, SCRIPT_BUDGET));
+        let (millis, values) = call.run_batch().await?;
+        let clock = ClockReading { millis, asked_at };
+        *self.clocks[usize::from(shard)].lock() = Some(clock);
+        Ok((clock, values))
+    }
+
+    /// Gives each entry without its invalid records. Tags that it was not known to have cost a
+    /// second round trip, and are remembered.
+    async fn check(
+        &self,
+        wanted: &Wanted<'_>,
+        values: Value,
+        clock: ClockReading,
+    ) -> Result<Vec<Fetched>> {
+        let mut values = items(values, wanted.keys.len())?;
+        let now = clock.millis + clock.asked_at.elapsed().as_millis() as u64;
+        let small = values.split_off(wanted.reads.len());
+        let fetched_value = |key: &KeyName| {
+            let position = wanted.positions.get(key)?.checked_sub(wanted.reads.len())?;
+            Some(bytes_of(&small[position]))
+        };
+        let epoch = fetched_value(wanted.epoch).flatten();
+
+        let mut fetched = Vec::with_capacity(values.len());
+        let mut missing: HashMap<KeyName, Option<Vec<u8>>> = HashMap::new();
+        for (&read, value) in wanted.reads.iter().zip(values) {
+            let entry = match value {
+                Value::BulkString(entry) => entry,
+                Value::Int(size) => {
+                    let hint = ReadHint::new(size.unsigned_abs() as usize, Vec::new());
+                    (self.hints).update(&read.entry, read.hint.as_ref(), hint.clone());
+                    let hint = Some(hint);
+                    fetched.push(Fetched::LeftOut(Box::new(Read {
+                        hint,
+                        ..read.clone()
+                    })));
+                    continue;
+                }
+                _ => Vec::new(),
+            };
+            let size = entry.len();
+            let snapshot = Snapshot::new(entry, epoch, now);
+            let mut tags = Vec::new();
+            for (suffix, _) in snapshot.records().flat_map(|record| record.stamps()) {
+                let stamp = wanted.epoch.with_suffix(suffix);
+                if fetched_value(&stamp).is_none() {
+                    missing.insert(stamp.clone(), None);
+                }
+                tags.extend(Some(stamp).filter(|stamp| Some(stamp) != read.key_stamp.as_ref()));
+            }
+            (self.hints).update(&read.entry, read.hint.as_ref(), ReadHint::new(size, tags));
+            fetched.push(Fetched::Whole(snapshot));
+        }
+        if !missing.is_empty() {
+            let call = self.redis.command_at("MGET", wanted.epoch);
+            let values = missing.keys().fold(call, |call, key| call.arg(key)).run();
+            let values = items(Box::pin(values).await?, missing.len())?;
+            for (known, value) in missing.values_mut().zip(&values) {
+                *known = bytes_of(value).map(<[u8]>::to_vec);
+            }
+        }
+        for each in &mut fetched {
+            if let Fetched::Whole(snapshot) = each {
+                snapshot.retain_stamped(|suffix, stamp| {
+                    let key = wanted.epoch.with_suffix(suffix);
+                    let value =
+                        fetched_value(&key).unwrap_or_else(|| missing.get(&key)?.as_deref());
+                    value == Some(stamp)
+                });
+            }
+        }
+        Ok(fetched)
+    }
+}
+
+impl Batch for Fetcher {
+    type Request = Read;
+    type Reply = Fetched;
+
+    const MAX_SIZE: usize = 128;
+
+    fn size(read: &Read) -> usize {
+        read.size()
+    }
+
+    async fn run(&self, reads: &mut [Read]) -> Result<Vec<Fetched>> {
+        let Some(first) = reads.first() else {
+            return Ok(Vec::new());
+        };
+        let wanted = self.wanted(first.shard, reads);
+        let (clock, values) = match self.clock(first.shard) {
+            Some(clock) if first.hint.is_some() => {
+                let call = self.redis.command_at("MGET", wanted.epoch);
+                (clock, call.arg(&wanted.keys).run_batch().await?)
+            }
+            _ => self.by_script(first.shard, &wanted).await?,
+        };
+        let fetched = self.check(&wanted, values, clock).await?;
+        if fetched.len() == reads.len() {
+            return Ok(fetched);
+        }
+        let of = |read: &Read| fetched.get(*wanted.positions.get(&read.entry)?).cloned();
+        Ok(reads.iter().filter_map(of).collect())
+    }
+}
+
+fn items(reply: Value, count: usize) -> Result<Vec<Value>> {
+    match reply {
+        Value::Array(items) if items.len() == count => Ok(items),
+        _ => Err(Error::unexpected_reply()),
+    }
+}
+
+fn bytes_of(value: &Value) -> Option<&[u8]> {
+    match value {
+        Value::BulkString(bytes) => Some(bytes),
+        _ => None,
+    }
+}
