@@ -51,6 +51,20 @@ macro_rules! manual {
     };
 }
 
+/// `Debug` with chosen fields. A derived one would ask it of `T`, and could show users' values.
+macro_rules! debug_fields {
+    ($type:ident $(<$generic:ident>)?, |$it:ident| $($name:ident: $value:expr),* $(,)?) => {
+        impl$(<$generic>)? std::fmt::Debug for $type$(<$generic>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let $it = self;
+                f.debug_struct(stringify!($type))
+                    $(.field(stringify!($name), &$value))*
+                    .finish_non_exhaustive()
+            }
+        }
+    };
+}
+
 /// The Lua script at this path below `src/`, as `build.rs` has assembled it with its includes.
 macro_rules! lua {
     ($path:literal) => {
@@ -62,6 +76,8 @@ mod client;
 mod codec;
 mod compat;
 mod error;
+#[cfg(any(feature = "cache", feature = "session"))]
+mod hints;
 mod host;
 mod lease;
 mod middleware;
@@ -69,6 +85,7 @@ mod shutdown;
 #[cfg(feature = "cache")]
 mod store;
 mod telemetry;
+mod waiters;
 
 #[cfg(feature = "bloom")]
 pub mod bloom;

@@ -1,6 +1,5 @@
 //! The filter that applications ask and add to.
 
-use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
@@ -175,10 +174,4 @@ impl Drop for OwedOnDrop<'_> {
     }
 }
 
-impl fmt::Debug for BloomFilter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BloomFilter")
-            .field("name", &self.0.name)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(BloomFilter, |it| name: it.0.name);

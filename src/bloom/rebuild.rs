@@ -1,6 +1,5 @@
 //! Fills a new filter beside the live one, and swaps it in.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -178,8 +177,4 @@ impl Drop for Rebuild {
     }
 }
 
-impl fmt::Debug for Rebuild {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rebuild").finish_non_exhaustive()
-    }
-}
+debug_fields!(Rebuild, |_it|);

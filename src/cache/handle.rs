@@ -1,6 +1,5 @@
 //! The cache itself, used cache-aside.
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -236,11 +235,4 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     }
 }
 
-impl<V> fmt::Debug for Cache<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cache")
-            .field("name", &self.0.config.name)
-            .field("ttl", &self.0.config.ttl)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Cache<V>, |it| name: it.0.config.name, ttl: it.0.config.ttl);

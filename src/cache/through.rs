@@ -1,6 +1,5 @@
 //! Read-through and write-through.
 
-use std::fmt;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -108,16 +107,6 @@ impl<V: Clone + Send + Sync + 'static> WriteThrough<V> {
     }
 }
 
-impl<V> fmt::Debug for ReadThrough<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ReadThrough").field(&self.cache).finish()
-    }
-}
+debug_fields!(ReadThrough<V>, |it| cache: it.cache);
 
-impl<V> fmt::Debug for WriteThrough<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("WriteThrough")
-            .field(&self.reads.cache)
-            .finish()
-    }
-}
+debug_fields!(WriteThrough<V>, |it| cache: it.reads.cache);

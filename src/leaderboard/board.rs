@@ -1,6 +1,5 @@
 //! The leaderboard and its options.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -194,14 +193,7 @@ impl<D> Clone for Leaderboard<D> {
     }
 }
 
-impl<D> fmt::Debug for Leaderboard<D> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Leaderboard")
-            .field("name", &self.store.name)
-            .field("period", &self.config.rules.period)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Leaderboard<D>, |it| name: it.store.name, period: it.config.rules.period);
 
 const DEFAULT_MAX_DATA_SIZE: usize = 4096;
 

@@ -1,6 +1,5 @@
 //! A named channel of one type of message.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -205,11 +204,4 @@ impl<T> Clone for Channel<T> {
     }
 }
 
-impl<T> fmt::Debug for Channel<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Channel")
-            .field("name", &self.name)
-            .field("is_sharded", &self.is_sharded)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Channel<T>, |it| name: it.name, is_sharded: it.is_sharded);

@@ -1,6 +1,5 @@
 //! All channels whose names match a glob.
 
-use std::fmt;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -93,10 +92,4 @@ impl<T> Clone for Pattern<T> {
     }
 }
 
-impl<T> fmt::Debug for Pattern<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pattern")
-            .field("glob", &self.glob)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Pattern<T>, |it| glob: it.glob);

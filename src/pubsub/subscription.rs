@@ -69,13 +69,7 @@ impl<T: 'static> Stream for Subscription<T> {
     }
 }
 
-impl<T> fmt::Debug for Subscription<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subscription")
-            .field("name", &self.label)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Subscription<T>, |it| name: it.label);
 
 /// A value that was published.
 #[derive(Clone, Debug)]

@@ -1,7 +1,6 @@
 //! The reliable queue, as producers see it.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -284,13 +283,9 @@ impl<T> Clone for Queue<T> {
     }
 }
 
-impl<T> fmt::Debug for Queue<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue")
-            .field("name", &self.batcher.batch().name)
-            .field("limits", &self.limits)
-            .field("retention", &self.retention)
-            .field("keep", &self.keep)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Queue<T>, |it|
+    name: it.batcher.batch().name,
+    limits: it.limits,
+    retention: it.retention,
+    keep: it.keep,
+);

@@ -1,6 +1,5 @@
 //! The simple queue, on a list.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -287,11 +286,4 @@ impl<T> Clone for ListQueue<T> {
     }
 }
 
-impl<T> fmt::Debug for ListQueue<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ListQueue")
-            .field("name", &self.batcher.batch().name)
-            .field("limits", &self.limits)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(ListQueue<T>, |it| name: it.batcher.batch().name, limits: it.limits);

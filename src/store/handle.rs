@@ -1,6 +1,5 @@
 //! The store itself, and lookups.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -161,8 +160,4 @@ impl<T> Clone for Store<T> {
     }
 }
 
-impl<T> fmt::Debug for Store<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Store").field(&self.keys().channel).finish()
-    }
-}
+debug_fields!(Store<T>, |it| name: it.keys().channel);

@@ -1,6 +1,5 @@
 //! The options of a [`WriteBehind`].
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -106,14 +105,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehindBuilder<V> {
     }
 }
 
-impl<V> fmt::Debug for WriteBehindBuilder<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WriteBehindBuilder")
-            .field("cache", &self.cache)
-            .field("config", &self.config)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(WriteBehindBuilder<V>, |it| cache: it.cache, config: it.config);
 
 #[derive(Debug)]
 pub(super) struct FlushConfig {

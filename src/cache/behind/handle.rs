@@ -1,6 +1,5 @@
 //! The reads and writes of a [`WriteBehind`].
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -213,8 +212,4 @@ impl<V> Drop for Shared<V> {
     }
 }
 
-impl<V> fmt::Debug for WriteBehind<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("WriteBehind").field(&self.0.cache).finish()
-    }
-}
+debug_fields!(WriteBehind<V>, |it| cache: it.0.cache);

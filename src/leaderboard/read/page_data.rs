@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use redis::{FromRedisValue, ParsingError, Value};
 
-use crate::client::{KeyName, Redis, refusal_code};
+use crate::client::{KeyName, Redis};
 use crate::error::Result;
 
 /// The script reads this many bytes of data, and one entry's more.
@@ -78,14 +78,7 @@ impl PageData {
             call = call.arg((format!("m:{member}"), format!("d:{member}")));
         }
         let call = call.expecting(entry_cost.saturating_mul(lacking.len()));
-        let mut values = match call.run::<Vec<Option<Vec<u8>>>>().await {
-            // An ACL that was written for the first release does not allow the command.
-            Err(error) if refusal_code(&error) == Some("NOPERM") => {
-                self.fetches = MAX_FETCHES;
-                return Ok(false);
-            }
-            values => values?.into_iter(),
-        };
+        let mut values = call.run::<Vec<Option<Vec<u8>>>>().await?.into_iter();
         self.fetches += 1;
         let mut is_complete = true;
         for (&(ref member, score, ..), serial) in lacking {

@@ -12,7 +12,7 @@ if exists and (kind ~= 'hash' or redis.call('HGET', key, 'format') ~= '1') then
   return { 0, 0, false }
 end
 if step == 'get' then
-  local size = tonumber(redis.pcall('HSTRLEN', key, 'value')) or 0
+  local size = redis.call('HSTRLEN', key, 'value')
   if size > tonumber(ARGV[2]) then
     return { 1, 0, size }
   end

@@ -1,6 +1,5 @@
 //! A topic and its options.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -184,11 +183,4 @@ impl<T> Clone for Topic<T> {
     }
 }
 
-impl<T> fmt::Debug for Topic<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Topic")
-            .field("name", &self.name)
-            .field("config", &self.shared.histories.config)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Topic<T>, |it| name: it.name, config: it.shared.histories.config);

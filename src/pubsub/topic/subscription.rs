@@ -4,7 +4,6 @@
 //! does not, or pushes may have been missed, the subscriber reads the history until it is up to date.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -165,11 +164,4 @@ impl<T: 'static> Stream for TopicSubscription<T> {
     }
 }
 
-impl<T> fmt::Debug for TopicSubscription<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TopicSubscription")
-            .field("name", &self.shared.label)
-            .field("last_id", &self.last_id)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(TopicSubscription<T>, |it| name: it.shared.label, last_id: it.last_id);

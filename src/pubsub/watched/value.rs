@@ -1,6 +1,5 @@
 //! One value in Redis, whose changes are announced.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -219,10 +218,4 @@ impl<T> Clone for WatchedValue<T> {
     }
 }
 
-impl<T> fmt::Debug for WatchedValue<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WatchedValue")
-            .field("name", &self.name)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(WatchedValue<T>, |it| name: it.name);

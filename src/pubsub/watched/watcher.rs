@@ -1,6 +1,5 @@
 //! An instance's copy of a watched value.
 
-use std::fmt;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
@@ -193,8 +192,4 @@ impl<T> Clone for Watcher<T> {
     }
 }
 
-impl<T> fmt::Debug for Watcher<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Watcher").finish_non_exhaustive()
-    }
-}
+debug_fields!(Watcher<T>, |_it|);

@@ -1,6 +1,5 @@
 //! The jobs that a group has given up on.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -75,15 +74,7 @@ impl<T: 'static> DeadLetter<T> {
     }
 }
 
-impl<T> fmt::Debug for DeadLetter<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DeadLetter")
-            .field("id", &self.id)
-            .field("attempts", &self.attempts)
-            .field("reason", &self.reason)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(DeadLetter<T>, |it| id: it.id, attempts: it.attempts, reason: it.reason);
 
 impl<T: 'static> Group<T> {
     /// Up to `limit` dead letters, from 1 to 100, oldest first, after skipping `offset` of them.

@@ -1,7 +1,6 @@
 //! One group's view of a queue: its making and deletion, its place and its figures.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -198,14 +197,7 @@ impl<T> Clone for Group<T> {
     }
 }
 
-impl<T> fmt::Debug for Group<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Group")
-            .field("queue", &self.queue)
-            .field("name", &self.name)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Group<T>, |it| queue: it.queue, name: it.name);
 
 static KEEP_UP: Script = Script::new(lua!("queue/lua/work/keep_up.lua"));
 

@@ -82,7 +82,7 @@ impl<T: 'static> Group<T> {
             ));
         }
         let (start, mut backoff) = (Instant::now(), Backoff::new());
-        let mut watch = self.store.events.watch(id);
+        let watch = self.store.events.watch(id);
         loop {
             let left = wait.saturating_sub(start.elapsed());
             if left.is_zero() {

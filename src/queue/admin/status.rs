@@ -174,15 +174,7 @@ fn from_json<V: DeserializeOwned>(failure: &str, json: &str) -> Result<Option<V>
     (value.transpose()).map_err(|cause| Error::caused_by(ErrorKind::Codec, failure, cause))
 }
 
-impl<T> fmt::Debug for JobStatus<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("JobStatus")
-            .field("id", &self.row.id)
-            .field("state", &self.row.state)
-            .field("attempts", &self.row.attempts)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(JobStatus<T>, |it| id: it.row.id, state: it.row.state, attempts: it.row.attempts);
 
 /// A page of [`Group::jobs`](crate::queue::Group::jobs).
 pub struct JobPage<T> {
@@ -202,11 +194,4 @@ impl<T> JobPage<T> {
     }
 }
 
-impl<T> fmt::Debug for JobPage<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("JobPage")
-            .field("jobs", &self.jobs)
-            .field("next", &self.next)
-            .finish()
-    }
-}
+debug_fields!(JobPage<T>, |it| jobs: it.jobs, next: it.next);

@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use tracing::field::Empty;
@@ -47,11 +46,7 @@ impl TraceContext {
     }
 }
 
-impl fmt::Debug for TraceContext {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TraceContext").finish_non_exhaustive()
-    }
-}
+debug_fields!(TraceContext, |_it|);
 
 /// The span in which one attempt's handler runs.
 pub(crate) fn job_span(queue: &str, group: &str, id: &JobId, attempt: u32) -> OperationSpan {

@@ -241,12 +241,8 @@ impl<T: 'static> ScheduleStatus<T> {
     }
 }
 
-impl<T> fmt::Debug for ScheduleStatus<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ScheduleStatus")
-            .field("name", &self.name)
-            .field("schedule", &self.definition.schedule)
-            .field("next_tick", &self.next_tick)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(ScheduleStatus<T>, |it|
+    name: it.name,
+    schedule: it.definition.schedule,
+    next_tick: it.next_tick,
+);

@@ -1,6 +1,5 @@
 //! What a handler is given, and what ties a tracked job in its hands to the record in Redis.
 
-use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -190,7 +189,7 @@ impl Tracking {
 
     pub(super) async fn cancelled(&self, id: &JobId) {
         let Consumer { store, group, .. } = self.reports.batch();
-        let mut watch = store.events.watch(id);
+        let watch = store.events.watch(id);
         loop {
             let found = store.find(group, id, Action::Peek, 0).await;
             if found.is_ok_and(|row| row.is_some_and(|row| row.state == JobState::Cancelled)) {
@@ -216,9 +215,5 @@ fn one_line_of_json(what: &str, value: &impl Serialize, limit: usize) -> Result<
     Ok(json.replace('\n', " "))
 }
 
-impl fmt::Debug for Tracking {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A header may hold a credential.
-        f.debug_struct("Tracking").finish_non_exhaustive()
-    }
-}
+// A header may hold a credential.
+debug_fields!(Tracking, |_it|);

@@ -1,6 +1,5 @@
 //! The worker: its options, its start and its shutdown.
 
-use std::fmt;
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
@@ -239,14 +238,7 @@ impl<T> Clone for Worker<T> {
     }
 }
 
-impl<T> fmt::Debug for Worker<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Worker")
-            .field("group", &self.group)
-            .field("config", &self.config)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Worker<T>, |it| group: it.group, config: it.config);
 
 const MAX_CONCURRENCY: usize = 10_000;
 const MIN_LEASE: Duration = Duration::from_millis(100);

@@ -62,12 +62,9 @@ end
 -- The live records of other variants that fit beside a new one, how long they are kept, whether any
 -- has stamps, and whether a fresh record of this variant gives way. Damage raises an error.
 local function other_records(entry, entry_size, variant, room, known_stamps)
-  local whole
+  local whole = entry_size <= 16 * 1024 and call('GET', entry)
   local function part(at, length)
-    local bytes = entry_size > 16 * 1024 and not whole
-      and accepted(redis.pcall('GETRANGE', entry, digits(at - 1), digits(at + length - 2)))
-    whole = whole or not bytes and call('GET', entry)
-    return bytes or sub(whole, at, at + length - 1)
+    return whole and sub(whole, at, at + length - 1) or call('GETRANGE', entry, digits(at - 1), digits(at + length - 2))
   end
   -- Only stamps that the new record has too can be checked here. Readers check them all.
   local function may_hold(stamps)
@@ -104,20 +101,17 @@ end
 
 -- Joining large records in Lua would copy each several times.
 local function append_all(key, records)
-  for _, record in ipairs(records) do
-    if not accepted(redis.pcall('APPEND', key, record)) then return false end
-  end
-  return true
+  for _, record in ipairs(records) do call('APPEND', key, record) end
 end
 
 -- What is left of the room becomes a record that has expired, which every reader skips.
 local function adopt(upload, room, entry, header, head, others, ttl)
   local filler = room - #header - EMPTY_RECORD_SIZE - #head
-  return accepted(redis.pcall('SETRANGE', upload, '0', header .. pack('>dddI2I2I4', 0, 0, 0, 0, 0, filler)))
-    and accepted(redis.pcall('SETRANGE', upload, digits(room - #head), head))
-    and append_all(upload, others)
-    and call('PEXPIRE', upload, ttl)
-    and accepted(redis.pcall('RENAME', upload, entry))
+  call('SETRANGE', upload, '0', header .. pack('>dddI2I2I4', 0, 0, 0, 0, 0, filler))
+  call('SETRANGE', upload, digits(room - #head), head)
+  append_all(upload, others)
+  call('PEXPIRE', upload, ttl)
+  call('RENAME', upload, entry)
 end
 
 local replies, deleted, ended, messages, is_void = {}, {}, {}, {}, {}
@@ -159,14 +153,14 @@ for at = 2, #ARGV, 2 do
     local header = pack('Bc0B', #epoch, epoch, is_stamped and 1 or 0)
     local head = pack('>dddI2', now, fresh, kept, #variant) .. variant
       .. pack('>I2', #stamps) .. stamps .. pack('>I4', size)
-    if upload and adopt(upload, room, entry, header, head, others, digits(ttl)) then
+    if upload then
+      adopt(upload, room, entry, header, head, others, digits(ttl))
       upload = nil
+    elseif others[1] and entry_size <= 256 * 1024 then
+      call('SET', entry, header .. head .. body .. table.concat(others), 'PX', digits(ttl))
     else
-      if upload then body = sub(call('GET', upload), room + 1, room + size) end
-      local start, is_large = header .. head .. body, entry_size > 256 * 1024
-      if not (is_large and call('SET', entry, start, 'PX', digits(ttl)) and append_all(entry, others)) then
-        call('SET', entry, others[1] and start .. table.concat(others) or start, 'PX', digits(ttl))
-      end
+      call('SET', entry, header .. head .. body, 'PX', digits(ttl))
+      append_all(entry, others)
     end
   elseif is_write or holds and mode == 's' and size_of(entry) > 0 then
     deleted[#deleted + 1], is_outdated = entry, true

@@ -6,7 +6,7 @@ function outlive(key, ms)
   if redis.call('PTTL', key) < ms then redis.call('PEXPIRE', key, digits(ms)) end
 end
 
--- A user who lacks the commands for large values gets a slower way.
+-- A key of another type counts as empty.
 function size_of(key)
-  return accepted(redis.pcall('STRLEN', key)) or #(redis.call('MGET', key)[1] or '')
+  return accepted(redis.pcall('STRLEN', key)) or 0
 end

@@ -1,22 +1,11 @@
 //! The size and tags that entries had when they were last read, for planning the next read.
-//!
-//! A hint that is wrong or forgotten costs time, and never gives a wrong answer.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use quick_cache::Weighter;
-use quick_cache::sync::Cache;
-
 use crate::client::KeyName;
+use crate::hints::{Hint, Hints};
 
-/// The memory for one store's hints: enough for 131,072 entries without tags.
-const MAX_BYTES: u64 = 8 << 20;
-const HINT_BYTES: u64 = 64;
 const STAMP_BYTES: usize = 96;
-
-/// Sets the number of shards. A hint with a thousand tags must fit in one.
-const EXPECTED_HINTS: usize = 512;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct ReadHint {
@@ -40,51 +29,27 @@ impl ReadHint {
 
     /// The bytes that a read moves.
     pub(crate) fn cost(&self) -> usize {
-        (self.size).saturating_add(self.tag_stamps().len() * STAMP_BYTES)
+        self.size.saturating_add(self.heap_size())
     }
 }
 
-pub(crate) struct ReadHints {
-    /// By the hash of the entry's key.
-    hints: Cache<u64, ReadHint, ByMemory>,
-    hasher: RandomState,
-}
-
-#[derive(Clone)]
-struct ByMemory;
-
-impl Weighter<u64, ReadHint> for ByMemory {
-    fn weight(&self, _: &u64, hint: &ReadHint) -> u64 {
-        HINT_BYTES + (hint.tag_stamps().len() * STAMP_BYTES) as u64
+impl Hint for ReadHint {
+    fn heap_size(&self) -> usize {
+        self.tag_stamps().len() * STAMP_BYTES
     }
 }
 
-impl ReadHints {
-    pub(super) fn new() -> Self {
-        Self {
-            hints: Cache::with_weighter(EXPECTED_HINTS, MAX_BYTES, ByMemory),
-            hasher: RandomState::new(),
-        }
-    }
-
-    pub(crate) fn get(&self, entry: &KeyName) -> Option<ReadHint> {
-        self.hints.get(&self.hasher.hash_one(entry))
-    }
-
+impl Hints<ReadHint> {
     /// An absent entry has no hint, since it can be filled with anything.
     pub(super) fn update(&self, entry: &KeyName, assumed: Option<&ReadHint>, found: ReadHint) {
-        if found.size == 0 {
-            if assumed.is_some() {
-                self.hints.remove(&self.hasher.hash_one(entry));
-            }
-        } else if assumed != Some(&found) {
-            self.hints.insert(self.hasher.hash_one(entry), found);
+        let found = Some(found).filter(|found| found.size > 0);
+        if found.as_ref() != assumed {
+            self.set(entry, found);
         }
     }
 
     /// Notes a record that this process stores, so that the first read of it is planned too.
     pub(crate) fn expect(&self, entry: &KeyName, size: usize, tag_stamps: &[KeyName]) {
-        let hint = ReadHint::new(size, tag_stamps.to_vec());
-        self.hints.insert(self.hasher.hash_one(entry), hint);
+        self.set(entry, Some(ReadHint::new(size, tag_stamps.to_vec())));
     }
 }

@@ -14,9 +14,10 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use redis::Value;
 
-use super::hints::{ReadHint, ReadHints};
+use super::hints::ReadHint;
 use crate::client::{Arrears, Batch, Batcher, Coalescer, KeyName, LARGE, Redis, Script};
 use crate::error::{Error, Result};
+use crate::hints::Hints;
 use crate::store::format::Snapshot;
 use crate::store::keys::{Keys, Shard};
 use crate::store::write::invalidate::{Purges, arrears};
@@ -38,7 +39,7 @@ pub(crate) struct Reader {
 pub(crate) struct Fetcher {
     pub(crate) redis: Redis,
     pub(crate) keys: Arc<Keys>,
-    pub(crate) hints: ReadHints,
+    pub(crate) hints: Hints<ReadHint>,
     clocks: Box<[Mutex<Option<ClockReading>>]>,
 }
 
@@ -71,7 +72,7 @@ impl Reader {
         let fetcher = Fetcher {
             redis: redis.clone(),
             clocks: keys.shards.iter().map(|_| Mutex::default()).collect(),
-            hints: ReadHints::new(),
+            hints: Hints::new(),
             keys,
         };
         Self {

@@ -3,7 +3,6 @@
 //! A worker looks at the quota before it takes jobs, and each job takes its unit just before it
 //! starts. So an idle worker hoards no units, and a job that loses the race for one goes back.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,9 +59,5 @@ impl Throttle {
     }
 }
 
-impl fmt::Debug for Throttle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The key may be a customer's secret.
-        self.limiter.fmt(f)
-    }
-}
+// The key may be a customer's secret.
+debug_fields!(Throttle, |it| limiter: it.limiter);
