@@ -1,6 +1,5 @@
 //! Fills a new filter beside the live one, and swaps it in.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +14,7 @@ use crate::client::{Script, digest, millis, retry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::keep_alive;
 
-static REBUILD: Script = Script::new(concat!(
-    include_str!("bitmap.lua"),
-    include_str!("rebuild.lua")
-));
+static REBUILD: Script = Script::new(lua!("bloom/lua/rebuild.lua"));
 
 /// How long a rebuild whose process died keeps others from starting.
 const LEASE: Duration = Duration::from_secs(30);
@@ -181,8 +177,4 @@ impl Drop for Rebuild {
     }
 }
 
-impl fmt::Debug for Rebuild {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rebuild").finish_non_exhaustive()
-    }
-}
+debug_fields!(Rebuild, |_it|);

@@ -1,6 +1,5 @@
 //! A named channel of one type of message.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -10,17 +9,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower_service::Service;
 
-use super::hub::{Hubs, child_name, namespace};
+use super::fanout::hub::{Hubs, child_name, namespace};
 use super::subscription::Subscription;
 use crate::client::{KeyName, Keyspace, Redis, Script, Topic};
 use crate::codec::{self, Codec, Json, check_size};
 use crate::error::{Error, Result};
 use crate::telemetry::{self, OperationSpan};
 
-static PUBLISH: Script = Script::new(concat!(
-    include_str!("announce.lua"),
-    include_str!("channel.lua")
-));
+static PUBLISH: Script = Script::new(lua!("pubsub/lua/channel_publish.lua"));
 
 /// Publishes messages of type `T`, and subscribes to them. Clones are cheap, and their
 /// subscribers share one buffer.
@@ -208,11 +204,4 @@ impl<T> Clone for Channel<T> {
     }
 }
 
-impl<T> fmt::Debug for Channel<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Channel")
-            .field("name", &self.name)
-            .field("is_sharded", &self.is_sharded)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Channel<T>, |it| name: it.name, is_sharded: it.is_sharded);

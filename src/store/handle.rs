@@ -1,6 +1,5 @@
 //! The store itself, and lookups.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,12 +7,12 @@ use bytes::Bytes;
 
 use super::config::Config;
 use super::entry::{Entry, Found, Query};
-use super::flight::Flights;
 use super::format::{Snapshot, StoredRecord};
 use super::keys::Keys;
-use super::local::{Local, Original, ReadStart, Tiers};
-use super::reader::{Fetcher, Reader};
-use super::writer::Writer;
+use super::read::local::{LocalCopies, Original, ReadStart, Tiers};
+use super::read::reader::{Fetcher, Reader};
+use super::write::batches::Writer;
+use super::write::flight::Flights;
 use crate::client::Redis;
 use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::OperationSpan;
@@ -26,7 +25,7 @@ pub(super) struct Shared<T> {
     pub(super) writer: Writer,
     decode: Box<dyn Fn(Bytes) -> Option<T> + Send + Sync>,
     pub(super) flights: Arc<Flights<T>>,
-    pub(super) local: Option<Local<T>>,
+    pub(super) local: Option<LocalCopies<T>>,
     pub(super) tiers: Arc<Tiers>,
     pub(super) lease: Duration,
     /// What spans call the pattern and this cache.
@@ -47,7 +46,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         let local = config.local.as_ref();
         let tiers = redis.commons().get(&keys.channel, Tiers::default);
         Self(Arc::new(Shared {
-            local: local.map(|tier| Local::new(redis, &keys.channel, tier, &tiers)),
+            local: local.map(|tier| LocalCopies::new(redis, &keys.channel, tier, &tiers)),
             tiers,
             writer: Writer::new(redis, &keys, config),
             reader: Reader::new(redis, keys),
@@ -122,7 +121,7 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     pub(super) fn start_read(&self) -> Option<ReadStart> {
-        self.0.local.as_ref().map(Local::start_read)
+        self.0.local.as_ref().map(LocalCopies::start_read)
     }
 
     /// Starts `work` now, and lets it finish even if the returned future is dropped.
@@ -161,8 +160,4 @@ impl<T> Clone for Store<T> {
     }
 }
 
-impl<T> fmt::Debug for Store<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Store").field(&self.keys().channel).finish()
-    }
-}
+debug_fields!(Store<T>, |it| name: it.keys().channel);

@@ -1,6 +1,5 @@
 //! The reads and writes of a [`WriteBehind`].
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -12,11 +11,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::flusher::{Deferred, Flusher};
 use crate::OnFailure;
 use crate::cache::Cacheable;
-use crate::cache::aside::Cache;
 use crate::cache::engine::{Engine, check_key, decode};
-use crate::cache::invalidator::InvalidateOnDrop;
-use crate::cache::load::{Load, Loaded};
+use crate::cache::handle::Cache;
+use crate::cache::read::one::{Load, Loaded};
 use crate::cache::source::AnyLoader;
+use crate::cache::write::change::InvalidateOnDrop;
 use crate::client::Backoff;
 use crate::client::Evicts;
 use crate::codec::Fidelity;
@@ -213,8 +212,4 @@ impl<V> Drop for Shared<V> {
     }
 }
 
-impl<V> fmt::Debug for WriteBehind<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("WriteBehind").field(&self.0.cache).finish()
-    }
-}
+debug_fields!(WriteBehind<V>, |it| cache: it.0.cache);

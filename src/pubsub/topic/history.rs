@@ -10,17 +10,8 @@ use super::id::MessageId;
 use crate::client::{Coalescer, KeyName, Keyspace, Redis, Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 
-static PUBLISH: Script = Script::new(concat!(
-    include_str!("../../client/clock.lua"),
-    include_str!("../announce.lua"),
-    include_str!("history.lua"),
-    include_str!("publish.lua")
-));
-static LIST: Script = Script::new(concat!(
-    include_str!("../../client/clock.lua"),
-    include_str!("history.lua"),
-    include_str!("list.lua")
-));
+static PUBLISH: Script = Script::new(lua!("pubsub/lua/topic_publish.lua"));
+static LIST: Script = Script::new(lua!("pubsub/lua/topic_list.lua"));
 
 /// Redis frees an expired history in one step, which must stay short.
 const MAX_HISTORY: usize = 50_000;
@@ -30,10 +21,10 @@ const PAGE_MESSAGES: usize = 256;
 const PAGE_BYTES: usize = 128 * 1024;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Config {
+pub(crate) struct Config {
     pub(super) history: usize,
     pub(super) max_history_size: usize,
-    pub(super) max_message_size: usize,
+    pub(crate) max_message_size: usize,
     pub(super) ttl: Duration,
 }
 

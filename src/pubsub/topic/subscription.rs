@@ -4,7 +4,6 @@
 //! does not, or pushes may have been missed, the subscriber reads the history until it is up to date.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -18,8 +17,8 @@ use super::id::MessageId;
 use crate::client::retry;
 use crate::codec::{self, Codec, check_size};
 use crate::error::{Error, Result};
-use crate::pubsub::hub::Reader;
-use crate::pubsub::message::Missed;
+use crate::pubsub::fanout::hub::Reader;
+use crate::pubsub::subscription::Missed;
 
 /// What a topic, its children and their subscriptions share.
 pub(super) struct Shared<T> {
@@ -29,7 +28,7 @@ pub(super) struct Shared<T> {
     pub(super) codec: Arc<dyn Codec<T>>,
 }
 
-/// The messages of a [`Topic`](super::Topic) with their IDs, in order and each once. It never ends;
+/// The messages of a [`Topic`](super::handle::Topic) with their IDs, in order and each once. It never ends;
 /// dropping it unsubscribes.
 #[must_use = "dropping a subscription ends it"]
 pub struct TopicSubscription<T> {
@@ -165,11 +164,4 @@ impl<T: 'static> Stream for TopicSubscription<T> {
     }
 }
 
-impl<T> fmt::Debug for TopicSubscription<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TopicSubscription")
-            .field("name", &self.shared.label)
-            .field("last_id", &self.last_id)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(TopicSubscription<T>, |it| name: it.shared.label, last_id: it.last_id);
