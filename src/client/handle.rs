@@ -1,5 +1,7 @@
 //! The handle that every layer and service shares.
 
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -8,14 +10,15 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::commons::Commons;
-use super::sharding::Sharding;
-use super::topic::Registry;
-use super::topology::Topology;
+use super::keyspace::KeyName;
+use super::probe::sharding::Sharding;
+use super::subscription::topic::Registry;
+use super::topology::routes::Topology;
 use crate::error::{Error, ErrorKind, Result};
 use crate::shutdown::{ShutdownReport, Tracker};
 use crate::telemetry::LogThrottle;
@@ -209,5 +212,29 @@ impl fmt::Debug for Redis {
             .field("prefix", &self.prefix())
             .field("timeout", &self.timeout())
             .finish_non_exhaustive()
+    }
+}
+
+/// State that all objects of one name on one handle share, whether or not they are clones.
+#[derive(Default)]
+pub(crate) struct Commons(Mutex<HashMap<(TypeId, KeyName), Weak<dyn Any + Send + Sync>>>);
+
+impl Commons {
+    /// The `T` that belongs to `key`. It is made anew if nobody holds it.
+    pub(crate) fn get<T: Any + Send + Sync>(
+        &self,
+        key: &KeyName,
+        make: impl FnOnce() -> T,
+    ) -> Arc<T> {
+        let (mut all, name) = (self.0.lock(), (TypeId::of::<T>(), key.clone()));
+        if let Some(Ok(held)) = all.get(&name).and_then(Weak::upgrade).map(Arc::downcast) {
+            return held;
+        }
+        if all.len() == all.capacity() {
+            all.retain(|_, other| other.strong_count() > 0);
+        }
+        let made = Arc::new(make());
+        all.insert(name, Arc::<T>::downgrade(&made));
+        made
     }
 }

@@ -1,4 +1,4 @@
-//! Key names: `prefix:kind:name:{part}:suffix`.
+//! Key names, `prefix:kind:name:{part}:suffix`, and the shard that each belongs to.
 
 use std::fmt;
 use std::sync::Arc;
@@ -140,13 +140,27 @@ pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
     URL_SAFE_NO_PAD.encode(&Sha256::digest(bytes)[..24])
 }
 
+/// The part of a key that decides its shard.
+pub(super) fn hash_tag(key: &[u8]) -> &[u8] {
+    let tag = key.iter().position(|&byte| byte == b'{').and_then(|open| {
+        let rest = &key[open + 1..];
+        let close = rest.iter().position(|&byte| byte == b'}')?;
+        (close > 0).then(|| &rest[..close])
+    });
+    tag.unwrap_or(key)
+}
+
+/// The Cluster slot of a key.
+pub(super) fn slot_of(key: &[u8]) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(hash_tag(key)) % 16384
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::client::slots::slot_of;
 
     fn keyspace() -> Keyspace {
         Keyspace("rl:test1:name".into())

@@ -1,4 +1,4 @@
--- Publishes a message between the notices that `client/origin.rs` describes, or without any if
+-- Publishes a message between the notices that `client/subscription/origin.rs` describes, or without any if
 -- `notices` is nil. Gives the command that Redis refused, if it did.
 local function announce(is_sharded, channel, message, notices, database)
   local hearers = notices and tonumber(redis.pcall('PUBLISH', notices, database .. ' ' .. channel)) or 0

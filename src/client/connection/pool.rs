@@ -1,0 +1,137 @@
+//! A bb8 pool of multiplexed connections to one server.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::connector::Connector;
+use super::link::Link;
+use crate::client::gate::breaker::Breaker;
+use crate::error::{Error, ErrorKind, Result};
+
+/// A connection that is opened on demand is not used again after resting this long. A firewall may
+/// have dropped it, and a large transfer would take long to find that out.
+const MAX_REST: Duration = Duration::from_secs(30);
+
+static GENERATIONS: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Clone)]
+pub(crate) struct Pool {
+    pool: bb8::Pool<LinkManager>,
+    connects: Arc<Connects>,
+}
+
+/// How connecting has gone.
+#[derive(Default)]
+struct Connects {
+    /// bb8 keeps the cause of a failed connect from those who wait for it.
+    failure: watch::Sender<Option<Error>>,
+    latest_micros: AtomicU64,
+    generation: AtomicU64,
+}
+
+impl Pool {
+    /// Opens its connections now, and keeps them open.
+    pub(crate) fn standing(connector: &Connector, breaker: &Arc<Breaker>) -> Self {
+        Self::new(connector, breaker, true)
+    }
+
+    pub(crate) fn on_demand(connector: &Connector, breaker: &Arc<Breaker>) -> Self {
+        Self::new(connector, breaker, false)
+    }
+
+    fn new(connector: &Connector, breaker: &Arc<Breaker>, is_standing: bool) -> Self {
+        let connects = Arc::<Connects>::default();
+        let manager = LinkManager {
+            connector: connector.clone(),
+            breaker: Arc::clone(breaker),
+            connects: Arc::clone(&connects),
+            is_standing,
+        };
+        let size = connector.config.pool_size;
+        let pool = bb8::Pool::builder()
+            .max_size(size)
+            .min_idle(is_standing.then_some(size))
+            .max_lifetime(None)
+            .idle_timeout(None)
+            .retry_connection(false)
+            .connection_timeout(connector.connect_timeout() * 2)
+            .build_unchecked(manager);
+        Self { pool, connects }
+    }
+
+    /// Gives the connection back at once: it is multiplexed, so a clone is all a caller needs.
+    pub(crate) async fn share(&self) -> Result<Link> {
+        let mut failures = self.connects.failure.subscribe();
+        loop {
+            let link = tokio::select! {
+                biased;
+                link = self.pool.get() => link.map(|link| Link::clone(&link)),
+                _ = failures.changed() => {
+                    let failure = self.connects.failure.borrow().clone();
+                    return Err(failure.unwrap_or_else(Error::unexpected_reply));
+                }
+            };
+            // bb8's own timeout says nothing about Redis: it also passes on a late runtime.
+            let Ok(mut link) = link else { continue };
+            // Not in `is_valid`, where a caller that is polled late would keep it from all others.
+            if !link.is_closed().await {
+                return Ok(link);
+            }
+            link.mark_broken();
+        }
+    }
+
+    /// Changes with each new connection, and is never that of another pool. 0 before the first.
+    pub(crate) fn generation(&self) -> u64 {
+        self.connects.generation.load(Relaxed)
+    }
+
+    /// How long the latest connection took to open: several round trips.
+    pub(crate) fn handshake_time(&self) -> Duration {
+        Duration::from_micros(self.connects.latest_micros.load(Relaxed))
+    }
+}
+
+struct LinkManager {
+    connector: Connector,
+    breaker: Arc<Breaker>,
+    connects: Arc<Connects>,
+    is_standing: bool,
+}
+
+impl bb8::ManageConnection for LinkManager {
+    type Connection = Link;
+    type Error = Error;
+
+    async fn connect(&self) -> Result<Link> {
+        let (start, outages) = (Instant::now(), self.breaker.outages());
+        let connection = self.connector.connect().await.inspect_err(|error| {
+            self.connects.failure.send_replace(Some(error.clone()));
+        })?;
+        // A handshake that waited for an outage to end says nothing about the link.
+        if self.breaker.check().is_ok() && self.breaker.outages() == outages {
+            let micros = u64::try_from(start.elapsed().as_micros()).unwrap_or(0);
+            self.connects.latest_micros.store(micros, Relaxed);
+        }
+        let generation = GENERATIONS.fetch_add(1, Relaxed) + 1;
+        self.connects.generation.store(generation, Relaxed);
+        Ok(Link::new(connection, self.breaker.outages()))
+    }
+
+    async fn is_valid(&self, link: &mut Link) -> Result<()> {
+        if self.has_broken(link) {
+            return Err(Error::new(ErrorKind::Unavailable, "the connection closed"));
+        }
+        Ok(())
+    }
+
+    fn has_broken(&self, link: &mut Link) -> bool {
+        link.is_broken()
+            || link.outages_before() != self.breaker.outages()
+            || (!self.is_standing && link.last_reply().elapsed() > MAX_REST)
+    }
+}
