@@ -14,11 +14,12 @@ use tokio::time::{Instant, sleep};
 
 use super::entry::Entry;
 use super::script::{Action, Answer, LineScript, Reply, Request};
-use super::wakeups::Wakeups;
+use super::wakeups::wakeups;
 use crate::client::{Batcher, Evicts, KeyName, Keyspace, Redis, retry};
 use crate::error::{Error, Result};
 use crate::lease::Kind;
 use crate::shutdown::Work;
+use crate::waiters::Waiters;
 
 /// Beyond this many, a release that failed is left to its lease.
 const MAX_RETRYING: usize = 4096;
@@ -29,7 +30,7 @@ pub(crate) type PendingAnswer = BoxFuture<'static, Result<Answer>>;
 
 pub(crate) struct Store {
     pub(crate) keyspace: Keyspace,
-    pub(super) wakeups: Wakeups,
+    pub(super) wakeups: Waiters,
     batcher: Batcher<LineScript>,
     id: String,
     entries_issued: AtomicU64,
@@ -45,7 +46,7 @@ impl Store {
         let channel_prefix = format!("{}:wake:", keyspace.root().as_str());
         Arc::new(Self {
             keyspace,
-            wakeups: Wakeups::new(redis, format!("{channel_prefix}{id}")),
+            wakeups: wakeups(redis, format!("{channel_prefix}{id}")),
             batcher: Batcher::new(LineScript::new(redis, kind, channel_prefix)),
             id,
             entries_issued: AtomicU64::new(0),
