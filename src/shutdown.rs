@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::panic::Location;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -10,7 +10,27 @@ use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-type Origin = &'static Location<'static>;
+/// Declares [`Owner`], and the name that a report has for each.
+macro_rules! owners {
+    ($($owner:ident: $name:literal,)*) => {
+        /// The pattern that a piece of work belongs to.
+        #[derive(Clone, Copy)]
+        pub(crate) enum Owner { $($owner),* }
+
+        const NAMES: &[&str] = &[$($name),*];
+    };
+}
+
+owners! {
+    Bloom: "bloom",
+    Cache: "cache",
+    HttpCache: "http_cache",
+    Idempotency: "idempotency",
+    Lock: "lock",
+    Queue: "queue",
+    RateLimit: "rate_limit",
+    Session: "session",
+}
 
 /// What [`Redis::shutdown`](crate::Redis::shutdown) could not finish. It displays as a line for
 /// the log.
@@ -55,46 +75,37 @@ pub(crate) trait Flush: Send + Sync {
 
 #[derive(Default)]
 pub(crate) struct Tracker {
-    /// By the line of code that began it, of which there are few.
-    under_way: Mutex<Vec<(Origin, usize)>>,
-    idle: Notify,
-    flushes: Mutex<Vec<(Origin, Weak<dyn Flush>)>>,
+    under_way: [AtomicUsize; NAMES.len()],
+    /// How many wait in `finish`. Without any, work that ends need not tell anyone.
+    finishing: AtomicUsize,
+    ended: Notify,
+    flushes: Mutex<Vec<(Owner, Weak<dyn Flush>)>>,
 }
 
 /// A shutdown waits until this is dropped.
 #[must_use]
 pub(crate) struct Work {
     tracker: Arc<Tracker>,
-    index: usize,
+    owner: Owner,
 }
 
 impl Tracker {
-    #[track_caller]
-    pub(crate) fn begin(self: &Arc<Self>) -> Work {
-        let origin = Location::caller();
-        let mut under_way = self.under_way.lock();
-        let known = under_way
-            .iter()
-            .position(|(other, _)| std::ptr::eq(*other, origin));
-        let index = known.unwrap_or_else(|| {
-            under_way.push((origin, 0));
-            under_way.len() - 1
-        });
-        under_way[index].1 += 1;
+    pub(crate) fn begin(self: &Arc<Self>, owner: Owner) -> Work {
+        self.under_way[owner as usize].fetch_add(1, SeqCst);
         Work {
             tracker: Arc::clone(self),
-            index,
+            owner,
         }
     }
 
-    #[track_caller]
-    pub(crate) fn add_flush(&self, flush: Weak<dyn Flush>) {
+    pub(crate) fn add_flush(&self, owner: Owner, flush: Weak<dyn Flush>) {
         let mut flushes = self.flushes.lock();
         flushes.retain(|(_, flush)| flush.strong_count() > 0);
-        flushes.push((Location::caller(), flush));
+        flushes.push((owner, flush));
     }
 
     pub(crate) async fn finish(&self, timeout: Duration) -> ShutdownReport {
+        self.finishing.fetch_add(1, SeqCst);
         let finishing = async {
             // Requests that the server has just dropped may yet have to start their clean-up.
             tokio::task::yield_now().await;
@@ -104,22 +115,31 @@ impl Tracker {
             self.until_idle().await;
         };
         let mut left = match tokio::time::timeout(timeout, finishing).await {
-            Ok(()) => Vec::new(),
-            Err(_) => self.under_way.lock().clone(),
+            Ok(()) => [0; NAMES.len()],
+            Err(_) => self.counts(),
         };
-        left.extend(self.unflushed().iter().map(|(origin, _)| (*origin, 1)));
-
-        let mut unfinished = BTreeMap::new();
-        for (origin, count) in left.into_iter().filter(|(_, count)| *count > 0) {
-            *unfinished.entry(pattern_of(origin.file())).or_default() += count;
+        self.finishing.fetch_sub(1, SeqCst);
+        for (owner, _) in self.unflushed() {
+            left[owner as usize] += 1;
         }
-        ShutdownReport { unfinished }
+        let named = NAMES.iter().copied().zip(left);
+        ShutdownReport {
+            unfinished: named.filter(|(_, count)| *count > 0).collect(),
+        }
+    }
+
+    fn counts(&self) -> [usize; NAMES.len()] {
+        self.under_way.each_ref().map(|count| count.load(SeqCst))
     }
 
     async fn until_idle(&self) {
-        let idle = self.idle.notified();
-        if !is_idle(&self.under_way.lock()) {
-            idle.await;
+        loop {
+            let ended = self.ended.notified();
+            // Twice, since work may hand over to an owner who has been counted already.
+            if [self.counts(), self.counts()] == [[0; NAMES.len()]; 2] {
+                return;
+            }
+            ended.await;
         }
     }
 
@@ -127,44 +147,18 @@ impl Tracker {
         join_all(self.unflushed().into_iter().map(|(_, it)| it.flush())).await;
     }
 
-    fn unflushed(&self) -> Vec<(Origin, Arc<dyn Flush>)> {
+    fn unflushed(&self) -> Vec<(Owner, Arc<dyn Flush>)> {
         let flushes = self.flushes.lock().clone().into_iter();
-        let alive = flushes.filter_map(|(origin, flush)| Some((origin, flush.upgrade()?)));
+        let alive = flushes.filter_map(|(owner, flush)| Some((owner, flush.upgrade()?)));
         alive.filter(|(_, flush)| !flush.is_flushed()).collect()
     }
 }
 
 impl Drop for Work {
     fn drop(&mut self) {
-        let mut under_way = self.tracker.under_way.lock();
-        under_way[self.index].1 -= 1;
-        if is_idle(&under_way) {
-            self.tracker.idle.notify_waiters();
+        let was_last = self.tracker.under_way[self.owner as usize].fetch_sub(1, SeqCst) == 1;
+        if was_last && self.tracker.finishing.load(SeqCst) > 0 {
+            self.tracker.ended.notify_waiters();
         }
-    }
-}
-
-fn is_idle(under_way: &[(Origin, usize)]) -> bool {
-    under_way.iter().all(|(_, count)| *count == 0)
-}
-
-/// Each pattern is a directory of `src`. The work of the caches' store counts as `cache`.
-fn pattern_of(file: &str) -> &str {
-    let below_src = file.rsplit(['/', '\\']).take_while(|part| *part != "src");
-    match below_src.last().unwrap_or(file) {
-        "store" => "cache",
-        pattern => pattern,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::pattern_of;
-
-    #[test]
-    fn a_file_names_its_pattern_wherever_the_crate_is() {
-        assert_eq!(pattern_of("src/lock/claim.rs"), "lock");
-        assert_eq!(pattern_of("/a/src/b/src/store/fill.rs"), "cache");
-        assert_eq!(pattern_of(r"C:\a\src\http_cache\write.rs"), "http_cache");
     }
 }

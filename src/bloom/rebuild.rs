@@ -13,6 +13,7 @@ use super::shards::{Answer, Shards};
 use crate::client::{Script, digest, millis, retry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::keep_alive;
+use crate::shutdown::Owner;
 
 static REBUILD: Script = Script::new(lua!("bloom/lua/rebuild.lua"));
 
@@ -172,7 +173,7 @@ impl Drop for Rebuild {
     fn drop(&mut self) {
         if !self.is_finished {
             let redis = &self.staging.shards.redis;
-            redis.spawn(self.staging.clone().abandon());
+            redis.spawn(Owner::Bloom, self.staging.clone().abandon());
         }
     }
 }

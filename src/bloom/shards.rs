@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::layout::{Fingerprint, SHARDS};
 use crate::client::{Account, Arrears, Batch, KeyName, Keyspace, Redis, Script};
 use crate::error::{Error, ErrorKind, Result};
+use crate::shutdown::Owner;
 
 static CHECK: Script = Script::new(lua!("bloom/lua/check.lua"));
 static INSERT: Script = Script::new(lua!("bloom/lua/insert.lua"));
@@ -61,6 +62,8 @@ impl Shards {
 }
 
 impl Account for Shard {
+    const OWNER: Owner = Owner::Bloom;
+
     /// `None` discards the shard.
     type Debt = Option<Fingerprint>;
 

@@ -20,7 +20,7 @@ use super::probe::sharding::Sharding;
 use super::subscription::topic::Registry;
 use super::topology::routes::Topology;
 use crate::error::{Error, ErrorKind, Result};
-use crate::shutdown::{ShutdownReport, Tracker};
+use crate::shutdown::{Owner, ShutdownReport, Tracker};
 use crate::telemetry::LogThrottle;
 
 /// A handle to Redis, shared by every layer and service. Clones are cheap and share one pool.
@@ -130,12 +130,12 @@ impl Redis {
 
     /// Spawns work that ends by itself, and that a shutdown waits for. It runs on the handle's
     /// runtime, so that it also works in a `Drop` on any thread.
-    #[track_caller]
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
+        owner: Owner,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
-        let work = self.tracker().begin();
+        let work = self.tracker().begin(owner);
         self.spawn_untracked(async move {
             let _work = work;
             task.await

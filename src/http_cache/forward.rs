@@ -26,6 +26,7 @@ use super::report::{Obstacle, Outcome, Reason};
 use crate::error::BoxError;
 use crate::middleware::stored_response::StoredResponse;
 use crate::middleware::{Privacy, ResponseBody, grpc};
+use crate::shutdown::Owner;
 
 /// How long a handler, and then its body, may take when no client is there to give up on them.
 const UNATTENDED_LIMIT: Duration = Duration::from_secs(60);
@@ -210,7 +211,7 @@ impl<S, B> Exchange<S, B> {
                     (ResponseBody::boxed(relay), outcome)
                 } else {
                     let finished = timeout(UNATTENDED_LIMIT, recording.finish());
-                    engine.config.redis.spawn(finished);
+                    engine.config.redis.spawn(Owner::HttpCache, finished);
                     (ResponseBody::default(), outcome)
                 }
             }

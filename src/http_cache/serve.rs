@@ -16,6 +16,7 @@ use super::reply::empty;
 use super::report::Outcome;
 use crate::error::Result;
 use crate::middleware::{Holds, ResponseBody};
+use crate::shutdown::Owner;
 use crate::store::{Entry, Found};
 
 impl Engine {
@@ -76,7 +77,7 @@ impl Engine {
                 let response = lookup.reply_with(headers, &hit);
                 // The handler runs after the response, and still under the locks of outer layers.
                 let lost = Holds::retain(&exchange.request.extensions);
-                engine.config.redis.spawn(async move {
+                engine.config.redis.spawn(Owner::HttpCache, async move {
                     tokio::select! {
                         biased;
                         _ = lost => {}

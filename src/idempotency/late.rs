@@ -12,7 +12,7 @@ use super::batch::Calls;
 use super::claim::Settlement;
 use crate::client::{Backoff, Redis};
 use crate::error::{Error, ErrorKind, Result};
-use crate::shutdown::Work;
+use crate::shutdown::{Owner, Work};
 use crate::telemetry;
 
 pub(super) const OUTCOME_METRIC: &str = "redis_layers_idempotency_requests_total";
@@ -89,7 +89,7 @@ impl LateEndings {
         state.queue.push_back(Late {
             settlement,
             since: Instant::now(),
-            _work: self.redis.tracker().begin(),
+            _work: self.redis.tracker().begin(Owner::Idempotency),
         });
         let is_first = state.waiting == 1;
         drop(state);

@@ -26,6 +26,7 @@ use crate::middleware::{
     Holds, Rejection, RejectionKind, RequestBody, ResponseBody, ResponseFuture, Unhandled,
     await_keys, layer_service, pending_keys, take_ready,
 };
+use crate::shutdown::Owner;
 
 layer_service!(
     /// The service that [`IdempotencyLayer`] makes.
@@ -103,7 +104,7 @@ where
                 handler,
                 cancellation,
             );
-            let work = config.redis.tracker().begin();
+            let work = config.redis.tracker().begin(Owner::Idempotency);
             let run = async move {
                 let _work = work;
                 run.await

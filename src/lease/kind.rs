@@ -1,8 +1,7 @@
 //! What tells a lock from a semaphore.
 
-use crate::client::{Redis, Script};
+use crate::client::Script;
 use crate::error::{Error, ErrorKind};
-use crate::shutdown::Work;
 
 pub(crate) struct Kind {
     /// Decides who holds a key and who waits. `line/protocol.lua` says how it is called.
@@ -15,8 +14,6 @@ pub(crate) struct Kind {
     pub(crate) outcome_metric: &'static str,
     pub(crate) wait_metric: &'static str,
     pub(crate) held_metric: &'static str,
-    /// A shutdown reports work under the name of the pattern whose code began it.
-    pub(crate) begin_work: fn(&Redis) -> Work,
 }
 
 impl Kind {

@@ -15,5 +15,4 @@ pub(super) static LOCK: Kind = Kind {
     outcome_metric: "redis_layers_lock_total",
     wait_metric: "redis_layers_lock_wait_seconds",
     held_metric: "redis_layers_lock_held_seconds",
-    begin_work: |redis| redis.tracker().begin(),
 };

@@ -13,6 +13,7 @@ use crate::client::{Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::held::{FOREVER, Grant, Holding};
 use crate::lease::line::{Action, Answer, EntryGuard, Store, shut_down};
+use crate::shutdown::Owner;
 
 static FENCE: Script = Script::new(include_str!("fence.lua"));
 
@@ -108,7 +109,7 @@ fn highest(fences: &[u64]) -> u64 {
 impl Holding for Majority {
     fn renew(&self) -> BoxFuture<'static, Result<bool>> {
         // Spawned, so that servers slower than the majority are renewed too.
-        let spawn = |entry: &EntryGuard| entry.store.spawn(entry.renew());
+        let spawn = |entry: &EntryGuard| entry.store.redis().spawn(Owner::Lock, entry.renew());
         let renewals: Vec<_> = self.0.iter().map(spawn).collect();
         let answers = (renewals.into_iter()).map(|task| async { task.await.map_err(shut_down)? });
         Box::pin(is_held_by_majority(answers))

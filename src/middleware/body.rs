@@ -16,8 +16,10 @@ use crate::error::{BoxError, Error, ErrorKind};
 /// Work that must be done before the client sees a frame.
 pub(crate) type Delay = Option<BoxFuture<'static, ()>>;
 
+type Observe = dyn FnMut(&Frame<Bytes>) -> Delay + Send;
+
 struct Observer {
-    observe: Box<dyn FnMut(&Frame<Bytes>) -> Delay + Send>,
+    observe: Box<Observe>,
     delayed: Option<(BoxFuture<'static, ()>, Frame<Bytes>)>,
 }
 

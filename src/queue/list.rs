@@ -20,6 +20,7 @@ use crate::client::{
 };
 use crate::codec::{self, Codec, Json};
 use crate::error::{Error, Result};
+use crate::shutdown::Owner;
 use crate::telemetry::{self, OperationSpan};
 
 static PUSH: Script = Script::new(lua!("queue/lua/list_push.lua"));
@@ -201,7 +202,7 @@ impl<T: 'static> ListQueue<T> {
         // In a task, since the caller's future may be dropped while it has the only copy.
         let batcher = Arc::clone(&self.batcher);
         let putting = async move { batcher.batch().put_aside(encoded).await };
-        let _ = list.redis.spawn(putting).await;
+        let _ = list.redis.spawn(Owner::Queue, putting).await;
         Err(error)
     }
 }

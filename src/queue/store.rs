@@ -8,6 +8,7 @@ use tracing::Instrument;
 use super::job::events::Events;
 use crate::client::{Coalescer, KeyName, Keyspace, Redis, Script, refusal_code};
 use crate::error::{Error, ErrorKind, Result};
+use crate::shutdown::Owner;
 
 /// What one script moves at most, unless a single job is larger. It is also in `shared/queue.lua`.
 pub(super) const MAX_MOVED_BYTES: usize = 256 * 1024;
@@ -161,7 +162,7 @@ impl QueueStore {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let ended = self.redis.spawn(work.in_current_span()).await;
+        let ended = self.redis.spawn(Owner::Queue, work.in_current_span()).await;
         ended.map_err(|_| {
             Error::new(ErrorKind::Unavailable, "the handle's runtime has shut down")
                 .with_may_have_run(true)

@@ -15,6 +15,7 @@ use super::twins::{self, Doubt};
 use super::usage::{Usage, Usages, keep_tighter};
 use crate::client::Evicts;
 use crate::error::{Error, ErrorKind, Result};
+use crate::shutdown::Owner;
 use crate::telemetry::{self, Labelled, OperationSpan};
 
 pub(super) const DECISIONS: &str = "redis_layers_rate_limit_decisions_total";
@@ -144,7 +145,10 @@ impl Charge {
         let Some(redis) = self.shares.first().map(|share| share.limiter.redis()) else {
             return Ok(());
         };
-        let task = redis.spawn(ask_each_group(self.shares.clone(), operation));
+        let task = redis.spawn(
+            Owner::RateLimit,
+            ask_each_group(self.shares.clone(), operation),
+        );
         let (shares, asked) = task.await.map_err(|cause| {
             Error::caused_by(
                 ErrorKind::Unavailable,

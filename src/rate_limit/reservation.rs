@@ -13,6 +13,7 @@ use super::share::Share;
 use super::usage::Usages;
 use crate::client::retry;
 use crate::error::{Error, ErrorKind, Result};
+use crate::shutdown::Owner;
 use crate::telemetry::{self, OperationSpan};
 
 const SETTLEMENTS: &str = "redis_layers_rate_limit_settlements_total";
@@ -68,7 +69,10 @@ impl Reservation {
             } else {
                 let span = OperationSpan::new("rate_limit", "settle", self.limiter_name());
                 let settling = keep_settling(self.share.clone(), cost, report);
-                self.share.limiter.redis().spawn(span.run(settling));
+                self.share
+                    .limiter
+                    .redis()
+                    .spawn(Owner::RateLimit, span.run(settling));
             }
             progress
         })

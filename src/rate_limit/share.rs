@@ -17,6 +17,7 @@ use super::usage::{Usage, Usages};
 use crate::client::KeyName;
 use crate::error::Result;
 use crate::middleware::StoredKey;
+use crate::shutdown::Owner;
 
 /// Where a share's cost was taken from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -205,7 +206,7 @@ impl Share {
     fn renew_lease(&self, units: u64) {
         let request = self.request(Operation::Lease(self.budget.plan.lease), units);
         let (limiter, budget) = (self.limiter.clone(), self.budget.clone());
-        self.limiter.redis().spawn(async move {
+        self.limiter.redis().spawn(Owner::RateLimit, async move {
             let asked = Instant::now();
             let answer = limiter.submit(request).await;
             limiter
@@ -310,7 +311,7 @@ impl Share {
         );
         limiter.0.shared.leases.forget(&self.budget);
         limiter.0.fallback.block(&self.budget, period);
-        self.limiter.redis().spawn(async move {
+        self.limiter.redis().spawn(Owner::RateLimit, async move {
             if let Err(error) = limiter.submit(request).await
                 && limiter.0.shared.log.is_due()
             {

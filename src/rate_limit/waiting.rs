@@ -15,6 +15,7 @@ use super::request::{Operation, RedisTime, Request};
 use super::share::{Payment, Share};
 use super::spare_turns::Turn;
 use crate::error::Result;
+use crate::shutdown::Owner;
 
 /// A turn that is further off is not booked. Its caller sleeps, and then asks again.
 const MAX_BOOKING: Duration = Duration::from_secs(86_400);
@@ -161,7 +162,7 @@ impl Drop for TurnGuard {
         let spares = &self.limiter.0.shared.spare_turns;
         if (self.turn.take()).is_some_and(|turn| spares.add(&self.budget, turn)) {
             let returning = return_turns(self.limiter.clone(), self.budget.clone());
-            self.limiter.redis().spawn(returning);
+            self.limiter.redis().spawn(Owner::RateLimit, returning);
         }
     }
 }

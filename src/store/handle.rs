@@ -15,6 +15,7 @@ use super::write::batches::Writer;
 use super::write::flight::Flights;
 use crate::client::Redis;
 use crate::error::{Error, ErrorKind, Result};
+use crate::shutdown::Owner;
 use crate::telemetry::OperationSpan;
 
 /// Entries that decode to `T`. Clones share their flights and their local tier.
@@ -130,7 +131,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         R: Send + 'static,
         W: Future<Output = R> + Send + 'static,
     {
-        let task = self.redis().spawn(work);
+        let task = self.redis().spawn(Owner::Cache, work);
         let message = "the runtime of the Redis handle has stopped";
         async move { (task.await).map_err(|_| Error::new(ErrorKind::Unavailable, message)) }
     }

@@ -20,7 +20,7 @@ use crate::client::Backoff;
 use crate::client::Evicts;
 use crate::codec::Fidelity;
 use crate::error::{Error, ErrorKind, Result};
-use crate::shutdown::Flush;
+use crate::shutdown::{Flush, Owner};
 
 /// A cache whose writes are kept in Redis, and reach a [`BatchWriter`](crate::cache::BatchWriter)
 /// later. Clones are cheap.
@@ -60,7 +60,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
         let redis = &flusher.engine.config.redis;
         redis
             .tracker()
-            .add_flush(Arc::<Flusher<V>>::downgrade(&flusher));
+            .add_flush(Owner::Cache, Arc::<Flusher<V>>::downgrade(&flusher));
         let flushing = redis.spawn_untracked(Arc::clone(&flusher).run());
         Self(Arc::new(Shared {
             cache,
@@ -207,7 +207,7 @@ impl<V> Drop for Shared<V> {
     fn drop(&mut self) {
         if !self.last_flush.is_flushed() {
             let redis = &self.reads.flusher.engine.config.redis;
-            redis.spawn(Arc::clone(&self.last_flush).flush());
+            redis.spawn(Owner::Cache, Arc::clone(&self.last_flush).flush());
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::cache::Cacheable;
 use crate::cache::engine::Engine;
 use crate::cache::options::Config;
 use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::shutdown::Owner;
 use crate::store::Store;
 use crate::{Redis, telemetry};
 
@@ -175,7 +176,7 @@ impl<V: Cacheable> Drop for InvalidateOnDrop<'_, V> {
         if let Some(key) = self.key {
             let (invalidator, key) = (self.invalidator.clone(), key.to_owned());
             let invalidated = async move { invalidator.invalidate(&key).await };
-            self.invalidator.redis.spawn(invalidated);
+            self.invalidator.redis.spawn(Owner::Cache, invalidated);
         }
     }
 }

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::retry::Backoff;
 use crate::client::handle::{Redis, WeakRedis};
 use crate::error::Result;
+use crate::shutdown::Owner;
 
 const DEBTS_IN_CALL: usize = 128;
 
@@ -22,6 +23,8 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
 /// Keys on one master to which changes can be owed. It must not hold a [`Redis`].
 pub(crate) trait Account: Send + Sync + 'static {
+    const OWNER: Owner;
+
     /// Of a bounded size.
     type Debt: Clone + Eq + Hash + Send + Sync;
 
@@ -67,7 +70,6 @@ impl<A: Account> Arrears<A> {
     }
 
     /// The debts are paid while any clone of `redis` lives, and a shutdown waits for that.
-    #[track_caller]
     pub(crate) fn owe(self: &Arc<Self>, redis: &Redis, debts: impl IntoIterator<Item = A::Debt>) {
         let mut ledger = self.ledger.lock();
         ledger.serial += 1;
@@ -81,7 +83,7 @@ impl<A: Account> Arrears<A> {
         let is_paying = self.is_owing.swap(true, SeqCst);
         drop(ledger);
         if !is_paying {
-            redis.spawn(Arc::clone(self).pay_off(redis.downgrade()));
+            redis.spawn(A::OWNER, Arc::clone(self).pay_off(redis.downgrade()));
         }
     }
 

@@ -1,15 +1,18 @@
 //! The application's own commands, on the handle's pool.
 
+use std::error::Error as _;
+use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
 use futures_util::future::{join, join_all};
 use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::{Arg, Cmd, Pipeline, RedisError, RedisFuture, Value};
+use redis::{Arg, Cmd, Pipeline, RedisError, RedisFuture, ServerError, Value};
 use tokio::time::Instant;
 
 use super::batch::LARGE;
 use super::dispatch::{Dispatch, Lane};
+use crate::client::failure;
 use crate::client::gate::command::{arguments, key_of, size_of};
 use crate::client::handle::Redis;
 use crate::error::{Error, ErrorKind, Result};
@@ -23,7 +26,8 @@ const NEED_OWN_CONNECTION: &[&str] = &[
 ];
 
 /// Runs the redis crate's commands, pipelines and scripts on a handle's pool, with its deadline
-/// and circuit breaker. Keys get no prefix.
+/// and circuit breaker. [`Redis::key`] names a key under the handle's prefix, and `?` turns a
+/// `RedisError` into an [`Error`].
 ///
 /// Commands that block or change the connection, such as `BLPOP` and `WATCH`, are refused: use
 /// [`Redis::dedicated_connection`]. On a Cluster a command goes to the master of its key, and one
@@ -33,10 +37,10 @@ const NEED_OWN_CONNECTION: &[&str] = &[
 /// up the layers: fetch it on a dedicated connection too.
 ///
 /// ```no_run
-/// # async fn run(redis: redis_layers::Redis) -> redis::RedisResult<()> {
+/// # async fn run(redis: redis_layers::Redis) -> redis_layers::Result<()> {
 /// use redis::AsyncCommands;
 ///
-/// let views: u64 = redis.connection().hincr("views", "home", 1).await?;
+/// let views: u64 = redis.connection().hincr(redis.key("views"), "home", 1).await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
@@ -46,6 +50,12 @@ impl Redis {
     /// A connection for the application's own commands. It costs nothing to make.
     pub fn connection(&self) -> Connection {
         Connection(self.clone())
+    }
+
+    /// `PREFIX:app:NAME`: a key for the application's own commands. The handle's ACL covers it, and
+    /// no pattern uses it.
+    pub fn key(&self, name: impl Display) -> String {
+        format!("{}:app:{name}", self.prefix())
     }
 
     /// A new connection to the master that holds `key`, for commands that block or watch.
@@ -140,7 +150,7 @@ impl Connection {
                     "MOVED" | "ASK" if topology.is_cluster => {
                         Error::new(ErrorKind::Unavailable, "the transaction's slot is moving")
                     }
-                    _ => crate::client::failure::refused(refusal.clone()),
+                    _ => failure::refused(refusal.clone()),
                 });
             }
             if matches!(refusal.code(), "MOVED" | "ASK") {
@@ -180,4 +190,39 @@ fn to_redis_error(error: Error) -> RedisError {
         _ => return (redis::ErrorKind::Client, "redis-layers", error.to_string()).into(),
     };
     io::Error::new(kind, error).into()
+}
+
+impl From<RedisError> for Error {
+    fn from(cause: RedisError) -> Self {
+        use redis::ErrorKind::{Parse, UnexpectedReturnType};
+
+        if let Some(own) = own_error(&cause) {
+            return own.clone();
+        }
+        if let Some([(_, refusal), ..]) = cause.clone().into_server_errors().as_deref() {
+            // The other commands of a pipeline have run.
+            let is_alone = cause.source().is_some_and(|it| it.is::<ServerError>());
+            let error = failure::refused(refusal.clone());
+            let may_have_run = error.may_have_run() || !is_alone;
+            return error.with_may_have_run(may_have_run);
+        }
+        let kind = match cause.kind() {
+            // Their text repeats the reply.
+            Parse | UnexpectedReturnType => {
+                let message = "Redis's reply does not have the type that was asked for";
+                return Self::new(ErrorKind::Codec, message).with_may_have_run(true);
+            }
+            _ if cause.is_timeout() => ErrorKind::TimedOut,
+            _ if cause.is_io_error() => ErrorKind::Unavailable,
+            _ => ErrorKind::Config,
+        };
+        let error = Self::caused_by(kind, "a command to Redis failed", cause);
+        error.with_may_have_run(kind != ErrorKind::Config)
+    }
+}
+
+/// What [`to_redis_error`] wrapped.
+fn own_error(cause: &RedisError) -> Option<&Error> {
+    let source: &Arc<dyn std::error::Error + Send + Sync> = cause.source()?.downcast_ref()?;
+    source.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref()
 }

@@ -30,7 +30,7 @@ impl Redis {
             }
         };
         // A server that was restarting would not take a connection in between.
-        let twice = async || Ok(attempt().await? && attempt().await?);
+        let twice = async || Ok::<_, Error>(attempt().await? && attempt().await?);
         if *inspector
             .hangs_up_on_publish
             .get_or_try_init(twice)

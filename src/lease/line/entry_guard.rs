@@ -9,7 +9,7 @@ use super::script::{Action, Answer};
 use super::store::{PendingAnswer, Store};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::held::Holding;
-use crate::shutdown::Work;
+use crate::shutdown::{Owner, Work};
 
 /// Whenever it is dropped, also in the middle of a request, its entry leaves Redis.
 pub(crate) struct EntryGuard {
@@ -32,7 +32,7 @@ impl EntryGuard {
             unanswered: None,
             is_in_redis: false,
             is_in_doubt: false,
-            _work: store.begin_work(),
+            _work: store.redis().tracker().begin(Owner::Lock),
         }
     }
 
@@ -61,7 +61,7 @@ impl EntryGuard {
     /// Lets a request that nobody awaits any more run to its end.
     pub(crate) fn detach(&mut self) {
         if let Some(request) = self.unanswered.take() {
-            let task = self.store.spawn(request);
+            let task = self.store.redis().spawn(Owner::Lock, request);
             self.unanswered = Some(Box::pin(async { task.await.map_err(shut_down)? }));
         }
     }

@@ -9,7 +9,6 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use redis::{FromRedisValue, Value};
 use tokio::sync::Semaphore;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use super::entry::Entry;
@@ -18,7 +17,7 @@ use super::wakeups::wakeups;
 use crate::client::{Batcher, Evicts, KeyName, Keyspace, Redis, retry};
 use crate::error::{Error, Result};
 use crate::lease::Kind;
-use crate::shutdown::Work;
+use crate::shutdown::Owner;
 use crate::waiters::Waiters;
 
 /// Beyond this many, a release that failed is left to its lease.
@@ -72,23 +71,6 @@ impl Store {
         self.redis()
             .refuse_eviction(Evicts::ExpiringKeys, what)
             .await
-    }
-
-    /// A shutdown waits until this is dropped.
-    pub(crate) fn begin_work(&self) -> Work {
-        (self.kind().begin_work)(self.redis())
-    }
-
-    /// As `Redis::spawn`, but a shutdown reports the task under the pattern's name.
-    pub(crate) fn spawn<T: Send + 'static>(
-        &self,
-        task: impl Future<Output = T> + Send + 'static,
-    ) -> JoinHandle<T> {
-        let work = self.begin_work();
-        self.redis().spawn_untracked(async move {
-            let _work = work;
-            task.await
-        })
     }
 
     /// Whether a waiter will be told of its turn, and so need not poll.
@@ -165,7 +147,7 @@ impl Store {
             }
         }
         let store = Arc::clone(self);
-        self.spawn(async move {
+        self.redis().spawn(Owner::Lock, async move {
             if let Some(answer) = unanswered {
                 may_arrive_late |= answer.await.is_err_and(|error| error.may_have_run());
             }

@@ -17,7 +17,7 @@ use super::status::LockHolder;
 use super::token::Mode;
 use crate::client::{Backoff, KeyName, Keyspace, Redis, Script};
 use crate::error::{ErrorKind, Result};
-use crate::shutdown::Flush;
+use crate::shutdown::{Flush, Owner};
 
 static ANNOUNCE: Script = Script::new(include_str!("announce.lua"));
 
@@ -93,7 +93,7 @@ impl Election {
     ) -> Result<Option<F::Output>> {
         let step_down = Arc::new(StepDown::default());
         let tracker = self.redis.tracker();
-        tracker.add_flush(Arc::<StepDown>::downgrade(&step_down));
+        tracker.add_flush(Owner::Lock, Arc::<StepDown>::downgrade(&step_down));
         tokio::select! {
             biased;
             () = step_down.0.cancelled() => Ok(None),
@@ -144,7 +144,7 @@ impl Election {
     /// Tells the watchers of a term's start. They also ask by themselves, so this may fail.
     fn announce(&self) {
         let (redis, channel) = (self.redis.clone(), self.channel.clone());
-        self.redis.spawn(async move {
+        self.redis.spawn(Owner::Lock, async move {
             let _: Result<()> = redis.script(&ANNOUNCE, [&channel]).run().await;
         });
     }

@@ -31,7 +31,6 @@ static SEMAPHORE: Kind = Kind {
     outcome_metric: "redis_layers_semaphore_total",
     wait_metric: "redis_layers_semaphore_wait_seconds",
     held_metric: "redis_layers_semaphore_held_seconds",
-    begin_work: |redis| redis.tracker().begin(),
 };
 
 /// Gives out a limited number of permits for each key. Semaphores with the same name share them,

@@ -14,6 +14,7 @@ use crate::client::millis;
 use crate::error::Result;
 use crate::session::cookie::MAX_COOKIE_LIFETIME;
 use crate::session::record::Record;
+use crate::shutdown::Owner;
 
 const FLAG_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 const FLAG_RENEWAL_INTERVAL: Duration = Duration::from_secs(60);
@@ -40,7 +41,7 @@ impl Sessions {
         }
         *announced_at = Some(now);
         let Self(store) = self.clone();
-        self.0.redis.spawn(async move {
+        self.0.redis.spawn(Owner::Session, async move {
             let call = store.redis.command("SET", &store.migration_key());
             if call
                 .arg((1, "PX", millis(FLAG_TTL)))

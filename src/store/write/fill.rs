@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::flight::{FlightEnd, FlightGuard};
 use super::token::{FillToken, Mode};
 use crate::error::{Error, ErrorKind, Result};
+use crate::shutdown::Owner;
 use crate::store::entry::{Entry, Query, Record};
 use crate::store::handle::Store;
 
@@ -142,7 +143,7 @@ impl<T: Send + Sync + 'static> Drop for Fill<T> {
         if self.needs_release {
             let token = Arc::clone(&self.token);
             let redis = self.token.store.redis();
-            redis.spawn(async move { token.release().await });
+            redis.spawn(Owner::Cache, async move { token.release().await });
         }
     }
 }

@@ -14,6 +14,7 @@ use futures_util::future::join_all;
 use super::batches::announce;
 use crate::client::{Account, Arrears, KeyName, Redis, Script};
 use crate::error::{Error, Result};
+use crate::shutdown::Owner;
 use crate::store::handle::Store;
 use crate::store::keys::{Keys, Shard};
 use crate::store::read::local::EVERYTHING;
@@ -140,6 +141,8 @@ pub(crate) fn arrears(redis: &Redis, keys: &Keys) -> Box<[Arc<Arrears<Purges>>]>
 }
 
 impl Account for Purges {
+    const OWNER: Owner = Owner::Cache;
+
     type Debt = String;
 
     fn everything() -> String {

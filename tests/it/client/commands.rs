@@ -1,9 +1,10 @@
 //! The application's own commands on the handle's pool.
 
 use redis::AsyncCommands;
+use redis_layers::{Error, ErrorKind};
 
 use super::increment;
-use crate::support::{Backend, TestCluster};
+use crate::support::{Backend, TestCluster, eventually};
 
 async fn commands_pipelines_and_scripts_run(backend: Backend) {
     let redis = backend.connect().await;
@@ -64,4 +65,31 @@ async fn blocking_commands_get_their_own_connection() {
         shared.lpush::<_, _, u64>("list", "job"),
     );
     assert_eq!((popped.unwrap().1.as_str(), pushed.unwrap()), ("job", 1));
+}
+
+#[tokio::test]
+async fn own_commands_get_keys_under_the_prefix_and_the_crates_errors() {
+    let backend = Backend::private().patient();
+    let redis = backend.builder().prefix("shop").connect(backend.url()).await.unwrap();
+    let (mut connection, key) = (redis.connection(), redis.key("views"));
+    let () = connection.set(&key, "a secret").await.unwrap();
+    assert_eq!(key, "shop:app:views");
+
+    let summary = |failed: redis::RedisResult<u64>| {
+        let error = Error::from(failed.unwrap_err());
+        assert!(!error.to_string().contains("secret"), "{error}");
+        (error.kind(), error.may_have_run())
+    };
+    assert_eq!(summary(connection.lpush(&key, 1).await), (ErrorKind::Redis, false));
+    assert_eq!(summary(connection.get(&key).await), (ErrorKind::Codec, true));
+    assert_eq!(summary(connection.blpop(&key, 0.0).await), (ErrorKind::Config, false));
+    let mut pipeline = redis::pipe();
+    pipeline.incr(redis.key("count"), 1).lpush(&key, 1);
+    assert_eq!(summary(pipeline.query_async(&mut connection).await), (ErrorKind::Redis, true));
+
+    backend.stop();
+    eventually("nothing is sent any more", async || {
+        summary(redis.connection().get(&key).await) == (ErrorKind::Unavailable, false)
+    })
+    .await;
 }
