@@ -224,5 +224,8 @@ impl From<RedisError> for Error {
 /// What [`to_redis_error`] wrapped.
 fn own_error(cause: &RedisError) -> Option<&Error> {
     let source: &Arc<dyn std::error::Error + Send + Sync> = cause.source()?.downcast_ref()?;
-    source.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref()
+    source
+        .downcast_ref::<io::Error>()?
+        .get_ref()?
+        .downcast_ref()
 }

@@ -70,7 +70,12 @@ async fn blocking_commands_get_their_own_connection() {
 #[tokio::test]
 async fn own_commands_get_keys_under_the_prefix_and_the_crates_errors() {
     let backend = Backend::private().patient();
-    let redis = backend.builder().prefix("shop").connect(backend.url()).await.unwrap();
+    let redis = backend
+        .builder()
+        .prefix("shop")
+        .connect(backend.url())
+        .await
+        .unwrap();
     let (mut connection, key) = (redis.connection(), redis.key("views"));
     let () = connection.set(&key, "a secret").await.unwrap();
     assert_eq!(key, "shop:app:views");
@@ -80,14 +85,26 @@ async fn own_commands_get_keys_under_the_prefix_and_the_crates_errors() {
         assert!(!error.to_string().contains("secret"), "{error}");
         (error.kind(), error.may_have_run())
     };
-    assert_eq!(summary(connection.lpush(&key, 1).await), (ErrorKind::Redis, false));
-    assert_eq!(summary(connection.get(&key).await), (ErrorKind::Codec, true));
-    assert_eq!(summary(connection.blpop(&key, 0.0).await), (ErrorKind::Config, false));
+    assert_eq!(
+        summary(connection.lpush(&key, 1).await),
+        (ErrorKind::Redis, false)
+    );
+    assert_eq!(
+        summary(connection.get(&key).await),
+        (ErrorKind::Codec, true)
+    );
+    assert_eq!(
+        summary(connection.blpop(&key, 0.0).await),
+        (ErrorKind::Config, false)
+    );
     let mut pipeline = redis::pipe();
     pipeline.incr(redis.key("count"), 1).lpush(&key, 1);
-    assert_eq!(summary(pipeline.query_async(&mut connection).await), (ErrorKind::Redis, true));
+    assert_eq!(
+        summary(pipeline.query_async(&mut connection).await),
+        (ErrorKind::Redis, true)
+    );
 
-    backend.stop();
+    backend.server().kill();
     eventually("nothing is sent any more", async || {
         summary(redis.connection().get(&key).await) == (ErrorKind::Unavailable, false)
     })
