@@ -115,8 +115,7 @@ async fn build_reports(redis: &Redis) -> Result<(), BoxError> {
 
 async fn hold_locks(redis: &Redis) -> Result<(), BoxError> {
     let (host, order, tenant) = (named("web-1"), named("order:1042"), named("acme"));
-    let payments = Locker::new(redis, &named("payments"))
-        .label(&host);
+    let payments = Locker::new(redis, &named("payments")).label(&host);
     let exports = Semaphore::new(redis, &named("exports"), 2);
     let election = Election::new(redis, &named("janitor")).label(&host);
     let _lock = payments.try_lock(&order).await?;

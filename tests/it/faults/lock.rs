@@ -7,6 +7,7 @@ mod overlapping;
 mod worker;
 
 use std::cell::RefCell;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -46,13 +47,18 @@ pub(super) async fn workload(storm: Storm) {
 }
 
 async fn contend(storm: &Storm, lockers: &[Locker], key: &str) {
-    let last_holder = RefCell::new(None::<HeldLock>);
+    // Weak, since a clone would keep the lock held.
+    let last_holder = RefCell::new((0, Weak::<HeldLock>::new()));
     let work = async |held: HeldLock| {
-        if let Some(last) = last_holder.replace(Some(held.clone())) {
-            let is_in_turn = last.is_lost() && last.fence() < held.fence();
-            assert!(is_in_turn || storm.may_lose_writes(), "{last:?}, {held:?}");
-            assert_ne!(last.fence(), held.fence());
-        }
+        let held = Rc::new(held);
+        let (last_fence, last) = last_holder.replace((held.fence(), Rc::downgrade(&held)));
+        let has_ended = last.upgrade().is_none_or(|last| last.is_lost());
+        let is_in_turn = has_ended && last_fence < held.fence();
+        assert!(
+            is_in_turn || storm.may_lose_writes(),
+            "{last_fence}, {held:?}"
+        );
+        assert_ne!(last_fence, held.fence());
         tokio::time::sleep(Duration::from_millis(15)).await;
     };
     let contender = async |locker: &Locker| {

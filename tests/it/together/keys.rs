@@ -304,7 +304,9 @@ async fn every_layer_takes_a_lookup_and_they_share_it() {
     let runs = Arc::<AtomicU32>::default();
     let layers = (
         RateLimitLayer::new(&redis, "all", Quota::per_hour(100), key.clone()),
-        CacheLayer::new(&redis, "all", Duration::from_secs(60)).key(key.clone()),
+        CacheLayer::new(&redis, "all", Duration::from_secs(60))
+            .key(key.clone())
+            .ignore_headers(["x-token"]),
         IdempotencyLayer::new(&redis, "all", key.clone()),
         LockLayer::new(&redis, "all", key).max_wait(Duration::from_secs(30)),
     );

@@ -83,13 +83,13 @@ async fn a_missing_credential_can_give_401() {
     let limit = |key: Key| RateLimitLayer::new(&redis, "api", Quota::per_hour(9), key);
     let api_key = Key::header("x-api-key").or_unauthorized("ApiKey");
     let user = Key::extension(|user: &User| user.0).or_unauthorized(r#"Bearer realm="a""#);
+    let wrong = limit(Key::global().or_unauthorized(" "));
+    let mistake = wrong.clone().validate().unwrap_err();
+    assert!(mistake.to_string().contains("or_unauthorized"), "{mistake}");
     let app = Router::new()
         .route("/key", any(async || "ok").layer(limit(api_key.clone())))
         .route("/user", any(async || "ok").layer(limit(user)))
-        .route(
-            "/wrong",
-            any(async || "ok").layer(limit(Key::global().or_unauthorized(" "))),
-        );
+        .route("/wrong", any(async || "ok").layer(wrong));
     let site = Site::axum(app).await;
 
     assert_eq!(
@@ -107,8 +107,7 @@ async fn a_missing_credential_can_give_401() {
     let refused = site.get("/user").send().await;
     assert_eq!(refused.status, 401);
     assert_eq!(refused.json()["detail"], "the request is not authenticated");
-    let wrong = site.get("/wrong").send().await;
-    assert!(wrong.status == 500 && wrong.text().contains("or_unauthorized"));
+    assert_eq!(site.get("/wrong").send().await.status, 500);
 
     let greeter = grpc::greeter(async |request| Ok(tonic::Response::new(request.into_inner())));
     let (site, _) = grpc::serve(limit(api_key), greeter).await;
