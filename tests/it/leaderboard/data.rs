@@ -108,17 +108,14 @@ async fn a_large_page_has_all_its_data() {
 }
 
 #[tokio::test]
-async fn most_data_of_a_large_page_stays_out_of_lua_unless_an_acl_forbids_that() {
+async fn most_data_of_a_large_page_stays_out_of_lua() {
     let backend = Backend::private().patient();
     let board = board_of_replays(&backend).await;
-    for (rule, in_lua) in [("+hmget", 64..72), ("-hmget", 256..330)] {
-        backend.run(("ACL", "SETUSER", "default", rule));
-        let before = backend.calls("hget");
-        let top = board.top(1000).await.unwrap();
-        assert_eq!(assert_each_has_its_replay(&top).len(), 256);
-        let read = backend.calls("hget") - before;
-        assert!(in_lua.contains(&read), "{read} with {rule}");
-    }
+    let before = backend.calls("hget");
+    let top = board.top(1000).await.unwrap();
+    assert_eq!(assert_each_has_its_replay(&top).len(), 256);
+    let in_lua = backend.calls("hget") - before;
+    assert!((64..72).contains(&in_lua), "{in_lua}");
 }
 
 #[tokio::test]

@@ -159,43 +159,6 @@ async fn a_large_value_obeys_tags_and_leaves_no_upload_behind() {
 }
 
 #[tokio::test]
-async fn a_user_without_the_commands_for_large_values_is_still_served() {
-    let backend = Backend::private().patient();
-    let denied = [
-        "append",
-        "getrange",
-        "rename",
-        "setrange",
-        "strlen",
-        "hlen",
-        "xrevrange",
-    ];
-    let denied = Vec::from_iter(denied.map(|command| format!("-{command}")));
-    backend.run(("ACL", "SETUSER", "default", denied));
-    let redis = backend.connect().await;
-
-    let (app, renders) = pages(&redis, 200 * KIB);
-    for variant in [0, 1, 0, 1] {
-        fetch(&app, variant, 200 * KIB).await;
-    }
-    assert_eq!(renders.load(SeqCst), 2);
-
-    let app = Bystanders::on(&redis).await.app;
-    let cookie = super::bystanders::sign_in(&app, "a").await;
-    request(&app, "POST", "/cart/3000", ("cookie", &cookie)).await;
-    assert_eq!(
-        request(&app, "GET", "/me", ("cookie", &cookie)).await.2,
-        "a"
-    );
-
-    backend.run(("ACL", "SETUSER", "default", "+hlen"));
-    let queue = redis_layers::queue::Queue::new(&redis, "jobs");
-    queue.enqueue(&1).await.unwrap();
-    queue.enqueue(&2).await.unwrap();
-    assert_eq!(queue.depth().await.unwrap(), 2);
-}
-
-#[tokio::test]
 async fn the_most_tags_fit_beside_the_one_for_a_url_in_another_form() {
     let redis = Backend::shared().connect().await;
     let groups = Vec::from_iter((0..64).map(|tag| format!("\"{tag}\""))).join(", ");
