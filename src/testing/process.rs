@@ -1,5 +1,6 @@
 //! One run of a server, under a shell that signals it and outlives its owner long enough to end it.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -11,10 +12,16 @@ pub(super) struct Process(Child);
 
 impl Process {
     /// Returns once the server accepts commands. If it exits instead, the error is its log.
-    pub(super) fn start(directory: &Path, config: &Path, arguments: &[String]) -> io::Result<Self> {
+    pub(super) fn start(
+        directory: &Path,
+        config: &Path,
+        arguments: &[String],
+        environment: &[(OsString, OsString)],
+    ) -> io::Result<Self> {
         let mut shell = Command::new("sh");
         shell.args(["-c", include_str!("supervise.sh"), "sh"]);
         shell.arg(directory).arg(config).args(arguments);
+        shell.envs(environment.iter().cloned());
         shell.current_dir(directory).stdin(Stdio::piped());
         shell.stdout(Stdio::piped()).stderr(Stdio::piped());
         // Ctrl-C must end only the owner, so that the shell is left to clean up.

@@ -1,5 +1,6 @@
 //! The server that a test owns.
 
+use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
 
@@ -26,6 +27,7 @@ pub struct TestServer {
     directory: TempDir,
     port: u16,
     arguments: Vec<String>,
+    environment: Vec<(OsString, OsString)>,
 }
 
 impl TestServer {
@@ -36,11 +38,23 @@ impl TestServer {
 
     /// Starts a server with more command-line arguments, such as `["--appendonly", "yes"]`.
     pub fn start_with(arguments: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        Self::start_with_environment(arguments, [("", ""); 0])
+    }
+
+    /// Also sets environment variables, such as an `LD_PRELOAD` that shifts the server's clock.
+    pub fn start_with_environment(
+        arguments: impl IntoIterator<Item = impl Into<String>>,
+        environment: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Result<Self> {
+        let environment = environment.into_iter();
         let mut server = Self {
             process: Mutex::default(),
             directory: tempfile::tempdir().map_err(cannot_start)?,
             port: 0,
             arguments: arguments.into_iter().map(Into::into).collect(),
+            environment: environment
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
         };
         let mut attempts = 1;
         while let Err(cause) = server.start_on(fastrand::u16(PORTS)) {
@@ -93,7 +107,12 @@ impl TestServer {
 
     fn run(&self) -> io::Result<()> {
         let directory = self.directory.path();
-        let process = Process::start(directory, &directory.join(CONFIG_FILE), &self.arguments)?;
+        let process = Process::start(
+            directory,
+            &directory.join(CONFIG_FILE),
+            &self.arguments,
+            &self.environment,
+        )?;
         *self.process.lock() = Some(process);
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod admin;
 mod backend;
 mod child;
+mod clock;
 mod cluster;
 pub(crate) mod grpc;
 mod log;
@@ -16,6 +17,7 @@ mod wait;
 pub(crate) use admin::Admin;
 pub(crate) use backend::Backend;
 pub(crate) use child::{Child, Part};
+pub(crate) use clock::Clock;
 pub(crate) use cluster::TestCluster;
 pub(crate) use log::Log;
 pub(crate) use proxy::{FaultProxy, Link};
