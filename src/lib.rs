@@ -53,8 +53,8 @@ macro_rules! manual {
 
 /// `Debug` with chosen fields. A derived one would ask it of `T`, and could show users' values.
 macro_rules! debug_fields {
-    ($type:ident $(<$generic:ident>)?, |$it:ident| $($name:ident: $value:expr),* $(,)?) => {
-        impl$(<$generic>)? std::fmt::Debug for $type$(<$generic>)? {
+    ($type:ident $(<$($generic:ident),+>)?, |$it:ident| $($name:ident: $value:expr),* $(,)?) => {
+        impl$(<$($generic),+>)? std::fmt::Debug for $type$(<$($generic),+>)? {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 let $it = self;
                 f.debug_struct(stringify!($type))
@@ -74,11 +74,10 @@ macro_rules! lua {
 
 mod client;
 mod codec;
-mod compat;
 mod error;
 #[cfg(any(feature = "cache", feature = "session"))]
 mod hints;
-mod host;
+mod host_traits;
 mod lease;
 mod middleware;
 mod shutdown;

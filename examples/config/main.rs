@@ -52,6 +52,10 @@ impl Configuration {
 
     fn routes(&self, text: &str) -> Result<Router, BoxError> {
         let mut settings: BTreeMap<String, RouteSettings> = toml::from_str(text)?;
+        // A failed export leaves a file that is empty, or has only its opening comments.
+        if settings.is_empty() {
+            return Err("the file names no route; to drop all settings, name one alone".into());
+        }
         let grpc = || post_service(GreeterServer(Echo));
         let mut router = Router::new();
         for (route, is_grpc, handler) in [

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::Error;
-use crate::inspect::{Inspector, Names};
+use crate::inspect::{Inspector, NamesInUse};
 
 /// A scan of at most this many calls is cheap enough to repeat for every page.
 const FEW_CALLS: u32 = 16;
@@ -27,31 +27,31 @@ const REST_FACTOR: u32 = 10;
 const PAGE_PATIENCE: Duration = Duration::from_millis(100);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 
-pub(super) struct Census {
+pub(crate) struct Census {
     inspector: Inspector,
     findings: watch::Sender<Findings>,
     task: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Findings {
-    pub(super) names: Arc<Names>,
+pub(crate) struct Findings {
+    pub(crate) names: Arc<NamesInUse>,
     /// The scan that found `names`. `None` while the first is under way.
-    pub(super) scan: Option<EndedScan>,
+    pub(crate) scan: Option<EndedScan>,
     is_scanning: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct EndedScan {
-    pub(super) ended: Instant,
+pub(crate) struct EndedScan {
+    pub(crate) ended: Instant,
     took: Duration,
-    pub(super) is_large: bool,
+    pub(crate) is_large: bool,
     /// Why a master was left out.
-    pub(super) failure: Option<Error>,
+    pub(crate) failure: Option<Error>,
 }
 
 impl Census {
-    pub(super) fn new(inspector: Inspector) -> Self {
+    pub(crate) fn new(inspector: Inspector) -> Self {
         Self {
             inspector,
             findings: watch::Sender::default(),
@@ -60,7 +60,7 @@ impl Census {
     }
 
     /// For a person: whatever is known after a short wait.
-    pub(super) async fn promptly(&self) -> Findings {
+    pub(crate) async fn promptly(&self) -> Findings {
         self.start_if_due();
         let is_large = (self.findings.borrow().scan.as_ref()).is_some_and(|scan| scan.is_large);
         if !is_large && let Ok(findings) = timeout(PAGE_PATIENCE, self.scan_ended()).await {
@@ -70,7 +70,7 @@ impl Census {
     }
 
     /// For a program: the findings of a whole scan.
-    pub(super) async fn completely(&self) -> Findings {
+    pub(crate) async fn completely(&self) -> Findings {
         self.start_if_due();
         self.scan_ended().await
     }
@@ -104,12 +104,12 @@ impl Census {
 }
 
 impl Findings {
-    pub(super) fn failure(&self) -> Option<Error> {
+    pub(crate) fn failure(&self) -> Option<Error> {
         self.scan.as_ref()?.failure.clone()
     }
 
     /// Whether a scan that should have taken no time has not ended yet.
-    pub(super) fn is_overdue(&self) -> bool {
+    pub(crate) fn is_overdue(&self) -> bool {
         self.is_scanning && self.scan.as_ref().is_some_and(|scan| !scan.is_large)
     }
 }

@@ -1,23 +1,17 @@
 #![doc = manual!("dashboard")]
 
-// A request goes from `service` through `access` and `reply` to `pages` or `perform`. A page is a
-// `Page`, which `html`, `json` and `text` each render, so that all three show the same facts.
+// The `service` checks a request's `access` and reads its `address`. `reply` then has `pages` read
+// a page from Redis or `perform` do an action, and a `view` renders the result. The `census` keeps
+// the names in use at hand.
 
 mod access;
-mod action;
-mod assets;
+mod address;
 mod census;
-mod html;
-mod json;
-mod page;
 mod pages;
 mod perform;
 mod reply;
-mod request;
-mod route;
 mod service;
-mod text;
-mod wording;
+mod view;
 
 pub use access::Access;
 pub use service::Dashboard;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::action::{Action, Done};
+use super::address::action::{Action, Done};
 use super::census::Census;
 use super::pages::spellings;
 use crate::cache::Cache;

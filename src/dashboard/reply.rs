@@ -6,16 +6,16 @@ use bytes::Bytes;
 use http::header::{self, HeaderName, HeaderValue};
 use http::{HeaderMap, Response, StatusCode};
 
-use super::action::Action;
-use super::assets::Asset;
+use super::address::Visit;
+use super::address::action::Action;
+use super::address::route::{Route, query_of};
 use super::census::Census;
-use super::html::Frame;
-use super::page::{Block, Cell, Page, Tone};
 use super::pages::{self, Context};
 use super::perform::perform;
-use super::request::Visit;
-use super::route::{Route, query_of};
-use super::{html, json, text};
+use super::view::assets::Asset;
+use super::view::html::Frame;
+use super::view::page::{Block, Cell, Page, Tone};
+use super::view::{html, json, text};
 use crate::error::{Error, ErrorKind};
 use crate::inspect::Inspector;
 

@@ -1,7 +1,6 @@
 //! The tower service: who may ask, what is asked, and the headers of the answer.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -17,10 +16,10 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::access::{Access, Denial};
-use super::assets::Asset;
+use super::address::Target;
 use super::census::Census;
 use super::reply::{Format, Reply, Site};
-use super::request::Target;
+use super::view::assets::Asset;
 use crate::client::Redis;
 use crate::inspect::Inspector;
 
@@ -144,14 +143,7 @@ impl<B> Service<Request<B>> for Dashboard {
     }
 }
 
-impl fmt::Debug for Dashboard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Dashboard")
-            .field("access", &self.access)
-            .field("actions", &self.site.has_actions)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Dashboard, |it| access: it.access, actions: it.site.has_actions);
 
 /// tower-http offers its check only as a layer, so the request goes through one.
 async fn is_same_origin(request: &Parts) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::HeaderName;
 use http::header::SET_COOKIE;
 
-use super::authority::is_report;
+use super::key::authority::is_report;
 use super::policy::neutral::is_neutral;
 use super::policy::storage::Rules;
 use crate::client::Redis;
@@ -15,28 +15,28 @@ use crate::middleware::{Key, OnFailure, Options};
 use crate::store::{self, DEFAULT_JITTER, check_jitter};
 
 #[derive(Clone, Debug)]
-pub(super) struct Config {
-    pub(super) redis: Redis,
-    pub(super) options: Options,
-    pub(super) store: store::Config,
-    pub(super) rules: Rules,
-    pub(super) jitter: f64,
-    pub(super) max_response_size: usize,
-    pub(super) keys: Vec<Key>,
-    pub(super) user: Option<Key>,
-    pub(super) ignores_outer_session_use: bool,
-    pub(super) ignores_host: bool,
-    pub(super) ignores_port: bool,
-    pub(super) ignored_params: Vec<String>,
-    pub(super) ignored_headers: Vec<String>,
-    pub(super) omitted_headers: Vec<HeaderName>,
-    pub(super) obeys_clients: bool,
+pub(crate) struct Config {
+    pub(crate) redis: Redis,
+    pub(crate) options: Options,
+    pub(crate) store: store::Config,
+    pub(crate) rules: Rules,
+    pub(crate) jitter: f64,
+    pub(crate) max_response_size: usize,
+    pub(crate) keys: Vec<Key>,
+    pub(crate) user: Option<Key>,
+    pub(crate) ignores_outer_session_use: bool,
+    pub(crate) ignores_host: bool,
+    pub(crate) ignores_port: bool,
+    pub(crate) ignored_params: Vec<String>,
+    pub(crate) ignored_headers: Vec<String>,
+    pub(crate) omitted_headers: Vec<HeaderName>,
+    pub(crate) obeys_clients: bool,
     /// An argument that an option could not take.
-    pub(super) mistake: Option<Error>,
+    pub(crate) mistake: Option<Error>,
 }
 
 impl Config {
-    pub(super) fn new(redis: &Redis, name: &str, ttl: Duration) -> Self {
+    pub(crate) fn new(redis: &Redis, name: &str, ttl: Duration) -> Self {
         Self {
             redis: redis.clone(),
             options: Options::new(name, Some(OnFailure::Allow)),
@@ -63,7 +63,7 @@ impl Config {
         }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.mistake.clone().map_or(Ok(()), Err)?;
         check_jitter(self.jitter)?;
         self.store.check()?;
@@ -98,17 +98,17 @@ impl Config {
         Err(Error::config(fix))
     }
 
-    pub(super) fn all_keys(&self) -> impl Iterator<Item = &Key> {
+    pub(crate) fn all_keys(&self) -> impl Iterator<Item = &Key> {
         self.keys.iter().chain(&self.user)
     }
 
     /// Whether requests must agree in this header to share a response that is not public.
-    pub(super) fn is_significant(&self, header: &str) -> bool {
+    pub(crate) fn is_significant(&self, header: &str) -> bool {
         let ignores = |pattern: &String| fits(pattern, header.as_bytes());
         !(is_neutral(header) || is_report(header) || self.ignored_headers.iter().any(ignores))
     }
 
-    pub(super) fn header_name(&mut self, option: &str, name: &str) -> Option<HeaderName> {
+    pub(crate) fn header_name(&mut self, option: &str, name: &str) -> Option<HeaderName> {
         let parsed = HeaderName::try_from(name.trim()).ok();
         if parsed.is_none() {
             let fix = format!("`{option}` was given {name:?}, which is not a header name");
@@ -117,13 +117,13 @@ impl Config {
         parsed
     }
 
-    pub(super) fn omits(&self, name: &HeaderName) -> bool {
+    pub(crate) fn omits(&self, name: &HeaderName) -> bool {
         is_per_request(name) || self.omitted_headers.contains(name)
     }
 }
 
 /// A pattern is a name, or the start of one and a `*`.
-pub(super) fn fits(pattern: &str, name: &[u8]) -> bool {
+pub(crate) fn fits(pattern: &str, name: &[u8]) -> bool {
     match pattern.strip_suffix('*') {
         Some(start) => name.starts_with(start.as_bytes()),
         None => name == pattern.as_bytes(),

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use tokio::time::Instant;
 
-use super::lookup::Lookup;
+use super::key::lookup::Lookup;
 use super::policy::storage::Terms;
 use super::policy::variant::{self, Scope};
 use crate::middleware::stored_response::{
@@ -31,40 +31,40 @@ const PERSONAL: u64 = 2;
 /// The audience of a public response. That of any other is 0.
 const EVERYONE: u64 = 2;
 
-pub(super) enum Stored {
+pub(crate) enum Stored {
     /// Hit-for-pass: the last response could not be stored, so requests do not wait for each other.
     HitForPass,
     Response(Arc<Cached>),
 }
 
 #[derive(Clone)]
-pub(super) struct Cached {
-    pub(super) response: StoredResponse,
-    pub(super) terms: Terms,
+pub(crate) struct Cached {
+    pub(crate) response: StoredResponse,
+    pub(crate) terms: Terms,
     /// Kept so that a 304, which need not repeat them, stores them again.
-    pub(super) tags: Vec<String>,
+    pub(crate) tags: Vec<String>,
     /// The parts of the session that it was built from.
-    pub(super) session_reads: Vec<String>,
+    pub(crate) session_reads: Vec<String>,
     /// `None` if it was read from Redis.
-    pub(super) call: Option<Call>,
+    pub(crate) call: Option<Call>,
 }
 
 /// The call to the inner service, in this process, that gave a response.
 #[derive(Clone, Copy)]
-pub(super) struct Call {
-    pub(super) started: Instant,
+pub(crate) struct Call {
+    pub(crate) started: Instant,
     /// Whether Redis could tell it of invalidations.
-    pub(super) has_fill_token: bool,
+    pub(crate) has_fill_token: bool,
 }
 
 /// A stored response and its current age.
-pub(super) struct Hit {
-    pub(super) cached: Arc<Cached>,
-    pub(super) age: Duration,
+pub(crate) struct Hit {
+    pub(crate) cached: Arc<Cached>,
+    pub(crate) age: Duration,
 }
 
 impl Hit {
-    pub(super) fn of(entry: &Entry<Stored>) -> Option<Self> {
+    pub(crate) fn of(entry: &Entry<Stored>) -> Option<Self> {
         let Stored::Response(cached) = &*entry.value else {
             return None;
         };
@@ -76,7 +76,7 @@ impl Hit {
 }
 
 impl Stored {
-    pub(super) fn encode(&self) -> Bytes {
+    pub(crate) fn encode(&self) -> Bytes {
         let mut out = Vec::new();
         match self {
             Self::HitForPass => put_number(&mut out, PASS),
@@ -86,7 +86,7 @@ impl Stored {
     }
 
     /// `None`, which is a miss, for damage and for what a later release wrote.
-    pub(super) fn decode(mut bytes: Bytes) -> Option<Self> {
+    pub(crate) fn decode(mut bytes: Bytes) -> Option<Self> {
         match take_number(&mut bytes)? {
             PASS => Some(Self::HitForPass),
             RESPONSE => Cached::decode(bytes, Vec::new()).map(Self::Response),
@@ -102,7 +102,7 @@ impl Stored {
 
 impl Cached {
     /// Its variant's label, given a request that it answers.
-    pub(super) fn label(&self, lookup: &Lookup, request: &HeaderMap) -> Vec<u8> {
+    pub(crate) fn label(&self, lookup: &Lookup, request: &HeaderMap) -> Vec<u8> {
         let mut names = variant::names_in(&self.response.headers).unwrap_or_default();
         variant::add_session_parts(&mut names, &self.session_reads);
         if self.terms.is_public {
@@ -114,7 +114,7 @@ impl Cached {
 
     /// Whether a request that waited for it may know of a write that it lacks. Without Redis, a
     /// instance does not hear of the others' invalidations.
-    pub(super) fn may_be_outdated(&self, came_at: Instant, is_offline: bool) -> bool {
+    pub(crate) fn may_be_outdated(&self, came_at: Instant, is_offline: bool) -> bool {
         self.call
             .is_some_and(|call| (is_offline || !call.has_fill_token) && call.started < came_at)
     }

@@ -1,13 +1,12 @@
 //! What handlers use: tags, and invalidation.
 
-use std::fmt;
 use std::sync::Arc;
 
 use http::Request;
 use http::request::Parts;
 
 use super::engine::Engine;
-use super::url::Url;
+use super::key::url::Url;
 use crate::error::{Error, Result};
 
 /// Tags for a response, by which [`ResponseCache::invalidate_tags`] removes it.
@@ -15,7 +14,7 @@ use crate::error::{Error, Result};
 /// Put it in the response's extensions; on axum, return `(Extension(tags), body)`. The client sees
 /// nothing of it. A response with more than 64 tags is not stored.
 #[derive(Clone, Debug, Default)]
-pub struct CacheTags(pub(super) Vec<String>);
+pub struct CacheTags(pub(crate) Vec<String>);
 
 impl CacheTags {
     /// Tags may be any text. They are the same as the groups of `Cache-Groups`.
@@ -37,7 +36,7 @@ impl CacheTags {
 pub struct ResponseCache(Result<Arc<Engine>>);
 
 impl ResponseCache {
-    pub(super) fn new(engine: Result<Arc<Engine>>) -> Self {
+    pub(crate) fn new(engine: Result<Arc<Engine>>) -> Self {
         Self(engine)
     }
 
@@ -81,21 +80,16 @@ impl ResponseCache {
 
 impl Engine {
     /// The request for the inner service, with a handle in its extensions.
-    pub(super) fn hand_over<B>(self: &Arc<Self>, mut request: Parts, body: B) -> Request<B> {
+    pub(crate) fn hand_over<B>(self: &Arc<Self>, mut request: Parts, body: B) -> Request<B> {
         let handle = ResponseCache::new(Ok(Arc::clone(self)));
         request.extensions.insert(handle);
         Request::from_parts(request, body)
     }
 }
 
-impl fmt::Debug for ResponseCache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.engine().map(|engine| &engine.config.options.name);
-        f.debug_tuple("ResponseCache").field(&name).finish()
-    }
-}
+debug_fields!(ResponseCache, |it| name: it.engine().map(|it| &it.config.options.name));
 
-crate::compat::axum_extractor!(
+crate::host_traits::axum_extractor!(
     ResponseCache,
     "`ResponseCache` needs a `CacheLayer` on this route; elsewhere, keep `CacheLayer::handle()` in the state"
 );

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::config::Config;
 use super::engine::Engine;
 use super::entry::Stored;
-use super::url::Url;
+use super::key::url::Url;
 use crate::client::Redis;
 use crate::error::{Error, Result};
 use crate::store::{CacheEntry, Entry};

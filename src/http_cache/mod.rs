@@ -1,36 +1,23 @@
 #![doc = manual!("http-cache")]
 
-mod authority;
-mod body_key;
+// A `layer` finds a request's `key`, and has its `engine` `serve` it: with a stored `entry` if the
+// `policy` allows, and otherwise by the inner service, whose response may `fill` the entry.
+// `status` reports which it was.
+
 mod config;
-mod draft;
 mod engine;
 mod entry;
-mod filling;
-mod foreign;
-mod forward;
-mod grpc;
+mod fill;
 mod handle;
 #[cfg(feature = "inspect")]
 pub(crate) mod inspect;
+mod key;
 mod layer;
-mod lookup;
-mod passes;
-mod personal;
-mod plan;
 mod policy;
-mod recording;
-mod relay;
-mod reply;
-mod report;
-mod search;
 mod serve;
-mod service;
-mod url;
-mod write;
+mod status;
 
-pub use grpc::{GrpcCacheLayer, GrpcCacheService};
 pub use handle::{CacheTags, ResponseCache};
-pub use layer::CacheLayer;
-pub use search::{SearchCacheLayer, SearchCacheService};
-pub use service::CacheService;
+pub use layer::CacheService;
+pub use layer::by_body::{GrpcCacheLayer, GrpcCacheService, SearchCacheLayer, SearchCacheService};
+pub use layer::options::CacheLayer;

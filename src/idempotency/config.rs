@@ -6,8 +6,8 @@ use std::time::Duration;
 use http::HeaderName;
 use http::response::Parts;
 
-use super::late::OUTCOME_METRIC;
 use super::records::Records;
+use super::records::late::OUTCOME_METRIC;
 use crate::client::{Keyspace, Redis};
 use crate::error::{Error, Result};
 use crate::middleware::{Key, OnFailure, Options};
@@ -17,24 +17,24 @@ type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
 type Fingerprint = Arc<dyn Fn(&http::request::Parts, &[u8]) -> Option<Vec<u8>> + Send + Sync>;
 
 #[derive(Clone)]
-pub(super) struct Config {
-    pub(super) redis: Redis,
-    pub(super) keyspace: Keyspace,
-    pub(super) records: Records,
-    pub(super) options: Options,
+pub(crate) struct Config {
+    pub(crate) redis: Redis,
+    pub(crate) keyspace: Keyspace,
+    pub(crate) records: Records,
+    pub(crate) options: Options,
     /// The caller, the method and the path.
-    pub(super) scope: Key,
-    pub(super) max_detached: Duration,
-    pub(super) is_required: bool,
-    pub(super) ignores_host: bool,
-    pub(super) max_request_size: usize,
-    pub(super) release_if: Vec<Predicate>,
-    pub(super) fingerprint: Option<Fingerprint>,
-    pub(super) header: Result<HeaderName>,
+    pub(crate) scope: Key,
+    pub(crate) max_detached: Duration,
+    pub(crate) is_required: bool,
+    pub(crate) ignores_host: bool,
+    pub(crate) max_request_size: usize,
+    pub(crate) release_if: Vec<Predicate>,
+    pub(crate) fingerprint: Option<Fingerprint>,
+    pub(crate) header: Result<HeaderName>,
 }
 
 impl Config {
-    pub(super) fn new(redis: &Redis, name: &str, caller: Key) -> Self {
+    pub(crate) fn new(redis: &Redis, name: &str, caller: Key) -> Self {
         Self {
             redis: redis.clone(),
             keyspace: Keyspace::new(redis, "idem1", name),
@@ -52,12 +52,12 @@ impl Config {
     }
 
     /// The header with the key, or the first mistake in any option.
-    pub(super) fn checked_header(&self) -> Result<&HeaderName> {
+    pub(crate) fn checked_header(&self) -> Result<&HeaderName> {
         self.options.check(|| self.check())?;
         self.header.as_ref().map_err(Error::clone)
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.scope.check()?;
         if self.records.ttl.is_zero() || self.records.lease.is_zero() || self.max_detached.is_zero()
         {
@@ -67,7 +67,7 @@ impl Config {
         self.header.clone().map(drop)
     }
 
-    pub(super) fn count(&self, outcome: &'static str) {
+    pub(crate) fn count(&self, outcome: &'static str) {
         telemetry::count(OUTCOME_METRIC, &self.options.name, outcome);
     }
 }

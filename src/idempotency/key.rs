@@ -1,6 +1,5 @@
 //! The `Idempotency-Key` header.
 
-use std::fmt;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName};
@@ -20,13 +19,13 @@ pub struct IdempotencyKey {
     layer: Arc<str>,
 }
 
-crate::compat::axum_extractor!(
+crate::host_traits::axum_extractor!(
     IdempotencyKey,
     "the request has no `IdempotencyKey`: add `IdempotencyLayer` around this route, or extract an `Option` where the key is optional"
 );
 
 impl IdempotencyKey {
-    pub(super) fn new(text: String, scope: &[u8], layer: &Arc<str>) -> Self {
+    pub(crate) fn new(text: String, scope: &[u8], layer: &Arc<str>) -> Self {
         Self {
             scoped: digest_of_both(scope, text.as_bytes()).into(),
             text: text.into(),
@@ -34,7 +33,7 @@ impl IdempotencyKey {
         }
     }
 
-    pub(super) fn is_same(&self, other: &Self) -> bool {
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
         (&self.scoped, &self.layer) == (&other.scoped, &other.layer)
     }
 
@@ -58,15 +57,9 @@ impl IdempotencyKey {
     }
 }
 
-impl fmt::Debug for IdempotencyKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("IdempotencyKey")
-            .field("scoped", &self.scoped)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(IdempotencyKey, |it| scoped: it.scoped);
 
-pub(super) fn digest_of_both(first: &[u8], second: &[u8]) -> String {
+pub(crate) fn digest_of_both(first: &[u8], second: &[u8]) -> String {
     let mut both = Vec::with_capacity(first.len() + second.len() + 4);
     put_piece(&mut both, first);
     both.extend_from_slice(second);
@@ -74,7 +67,7 @@ pub(super) fn digest_of_both(first: &[u8], second: &[u8]) -> String {
 }
 
 /// The key in the header `name`. It may be repeated, on several lines or joined by commas.
-pub(super) fn read(headers: &HeaderMap, name: &HeaderName) -> Result<Option<String>, Rejection> {
+pub(crate) fn read(headers: &HeaderMap, name: &HeaderName) -> Result<Option<String>, Rejection> {
     let invalid = |why: &str| {
         let detail = format!("the {name} header {why}");
         Rejection::new(RejectionKind::InvalidRequest, detail)

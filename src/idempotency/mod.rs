@@ -1,19 +1,13 @@
 #![doc = manual!("idempotency")]
 
-mod batch;
-mod capture;
-mod claim;
+// The `layer` reads a request's `key` and `payload`, and claims that key in the `records`. The
+// request that wins the claim runs, and its repeats are answered from the record.
+
 mod config;
 mod key;
-mod late;
 mod layer;
 mod payload;
 mod records;
-mod run;
-mod service;
 
-#[cfg(feature = "axum08")]
-pub use crate::compat::axum_body::{AxumBodyLayer, AxumBodyService};
 pub use key::IdempotencyKey;
-pub use layer::IdempotencyLayer;
-pub use service::IdempotencyService;
+pub use layer::{IdempotencyLayer, IdempotencyService};

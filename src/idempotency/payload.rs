@@ -16,19 +16,19 @@ use crate::middleware::grpc::only_message;
 use crate::middleware::stored_response::put_piece;
 use crate::middleware::{Protocol, original_uri};
 
-pub(super) struct Payload {
+pub(crate) struct Payload {
     /// Of the query, and of the body or its fingerprint.
-    pub(super) digest: String,
+    pub(crate) digest: String,
     /// With a fingerprint: the digest that an instance without it would have stored.
-    pub(super) plain_digest: Option<String>,
+    pub(crate) plain_digest: Option<String>,
     /// Of the query and the parts of a multipart body without a fingerprint. Otherwise empty.
-    pub(super) parts: String,
+    pub(crate) parts: String,
     /// Of the names of the hosts that the request is for. Empty if any host will do.
-    pub(super) hosts: String,
+    pub(crate) hosts: String,
 }
 
 impl Payload {
-    pub(super) fn of(config: &Config, request: &Parts, content: &[u8]) -> Self {
+    pub(crate) fn of(config: &Config, request: &Parts, content: &[u8]) -> Self {
         let query = request.uri.query().unwrap_or_default();
         let digest = |payload: &[u8]| digest_of_both(query.as_bytes(), payload);
         let fingerprint = config.fingerprint.as_ref().and_then(|fingerprint| {
@@ -51,7 +51,7 @@ impl Payload {
     }
 
     /// Whether a record with these digests is for the same content. `claim.lua` decides alike.
-    pub(super) fn matches(&self, digest: &str, parts: Option<&str>) -> bool {
+    pub(crate) fn matches(&self, digest: &str, parts: Option<&str>) -> bool {
         digest == self.digest
             || Some(digest) == self.plain_digest.as_deref()
             || (!self.parts.is_empty() && parts == Some(&self.parts))

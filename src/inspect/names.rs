@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::pattern::{Pattern, StoredKey};
+use super::pattern::{KeyPieces, Pattern};
 use crate::client::{escape_segment, unescape};
 
 const MAX_NAMES: usize = 10_000;
@@ -85,7 +85,7 @@ impl Name {
         self.items.len() + self.suffixes.len()
     }
 
-    fn add(&mut self, key: &StoredKey<'_>, has_room: bool) {
+    fn add(&mut self, key: &KeyPieces<'_>, has_room: bool) {
         self.key_count += 1;
         if let Some(item) = key.item().filter(|item| !self.items.contains(*item)) {
             if has_room && self.items.len() < MAX_ITEMS {
@@ -109,7 +109,7 @@ pub(crate) fn text_of(stored: &str) -> Option<String> {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Names {
+pub(crate) struct NamesInUse {
     /// By the name as it is stored.
     names: BTreeMap<Pattern, BTreeMap<String, Name>>,
     count: usize,
@@ -118,9 +118,9 @@ pub(crate) struct Names {
     pub(crate) other_keys: u64,
 }
 
-impl Names {
+impl NamesInUse {
     pub(super) fn add(&mut self, key: &[u8], prefix: &str) {
-        let Some(key) = StoredKey::parse(key, prefix) else {
+        let Some(key) = KeyPieces::parse(key, prefix) else {
             self.other_keys += 1;
             return;
         };
@@ -163,7 +163,7 @@ mod tests {
 
     #[test]
     fn what_is_kept_is_bounded() {
-        let mut names = Names::default();
+        let mut names = NamesInUse::default();
         for number in 0..MAX_NAMES + 5 {
             for key in [
                 format!("rl:lock1:orders:{{{number}}}"),

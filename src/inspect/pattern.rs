@@ -62,14 +62,14 @@ const KINDS: &[(&str, Pattern)] = &[
 
 /// The pieces of `kind:name:{part}:segment:segment`, each still escaped.
 #[derive(Debug, PartialEq)]
-pub(super) struct StoredKey<'a> {
+pub(super) struct KeyPieces<'a> {
     pub(super) pattern: Pattern,
     pub(super) name: &'a str,
     part: Option<&'a str>,
     segments: Vec<&'a str>,
 }
 
-impl<'a> StoredKey<'a> {
+impl<'a> KeyPieces<'a> {
     /// `None` for a key of a longer prefix, of another program or of a later release.
     pub(super) fn parse(key: &'a [u8], prefix: &str) -> Option<Self> {
         let key = str::from_utf8(key).ok()?.strip_prefix(prefix)?;
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn only_keys_of_this_prefix_and_a_known_kind_are_read() {
-        let parse = |key: &'static str| StoredKey::parse(key.as_bytes(), "rl");
+        let parse = |key: &'static str| KeyPieces::parse(key.as_bytes(), "rl");
         let lock = parse("rl:lock1:a%3Ab:{order:7}").unwrap();
         assert_eq!((lock.name, lock.item()), ("a%3Ab", Some("order:7")));
         let page = parse("rl:http1:pages:{0}:e:/a%3Ab:shop.example").unwrap();

@@ -1,8 +1,6 @@
 //! The walk through all keys under the prefix, one bounded call at a time.
 
-use std::fmt;
-
-use super::names::{Name, Names};
+use super::names::{Name, NamesInUse};
 use super::pattern::Pattern;
 use crate::client::{Master, Redis};
 use crate::error::Result;
@@ -16,7 +14,7 @@ pub struct Scan {
     /// Those that are left, the current one last. `None` before the first step.
     masters: Option<Vec<Master>>,
     cursor: u64,
-    pub(crate) found: Names,
+    pub(crate) found: NamesInUse,
 }
 
 impl Scan {
@@ -25,7 +23,7 @@ impl Scan {
             redis: redis.clone(),
             masters: None,
             cursor: 0,
-            found: Names::default(),
+            found: NamesInUse::default(),
         }
     }
 
@@ -64,10 +62,4 @@ impl Scan {
     }
 }
 
-impl fmt::Debug for Scan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scan")
-            .field("redis", &self.redis)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Scan, |it| redis: it.redis);

@@ -153,7 +153,7 @@ impl fmt::Debug for HeldLock {
     }
 }
 
-crate::compat::axum_extractor!(
+crate::host_traits::axum_extractor!(
     HeldLock,
     "the request holds no lock: add a `LockLayer` to this route, or extract `Option<HeldLock>` \
      where `skip_if` or `OnFailure::Allow` lets requests through"

@@ -10,7 +10,6 @@ use http::{Method, Request, Response};
 use http_body::Body;
 use tower_service::Service;
 
-use crate::compat;
 use crate::error::{BoxError, Error, Result};
 use crate::lease::held::{Lease, LeaseGuard};
 use crate::middleware::{
@@ -51,7 +50,7 @@ where
     };
     Holds::add(request.extensions_mut(), retainer);
     let mut unanswered = None;
-    compat::limit_stalls(request.body_mut(), || {
+    crate::middleware::limit_stalls(request.body_mut(), || {
         let is_unanswered = Arc::downgrade(unanswered.insert(Arc::new(())));
         let lease = Arc::clone(guard.lease());
         // A gRPC method that reads on after it has answered is a conversation, with pauses.

@@ -1,43 +1,37 @@
-//! What the layers share: keys, rejections, options, bodies and the response future.
+//! What the layers share.
+//!
+//! A layer's `shell` takes a request and finds its `key`, from what the `host` and the `protocol`
+//! say of it. The pattern then lets it through or gives a `rejection`. Layers around one request
+//! leave each other `signals`, and what must last until the response ends goes with its `body`.
 
 mod body;
-mod buffered_body;
-mod client_ip;
-pub(crate) mod forwarded;
-mod future;
-pub(crate) mod grpc;
-mod guarded_body;
-mod holds;
+pub(crate) mod host;
 mod key;
-mod options;
-mod outbound;
-mod path;
-mod privacy;
+mod protocol;
 mod rejection;
-mod request_body;
-mod service;
-mod stall;
-pub(crate) mod stored_response;
-mod unhandled;
+mod shell;
+mod signals;
 
-pub use body::ResponseBody;
-pub use buffered_body::{BufferBodyLayer, BufferBodyService};
-pub use client_ip::{ClientIp, PeerAddr};
-pub use future::ResponseFuture;
-pub(crate) use guarded_body::{BodyGuard, release_at_end};
-pub(crate) use holds::{Holds, Retain};
-pub use key::Key;
-pub(crate) use key::{
-    Hiding, LayerKeys, Names, StoredKey, await_keys, lookup_failed, pending_keys,
-};
-pub use options::OnFailure;
-pub(crate) use options::{Options, Recipient, layer_options};
-pub use outbound::{OutboundLayer, OutboundService};
-pub(crate) use path::{original_uri, other_spelling, push_path, route};
-pub(crate) use privacy::Privacy;
-pub(crate) use rejection::Protocol;
+pub(crate) use body::buffer::is_compressed;
+pub use body::buffer::{BufferBodyLayer, BufferBodyService};
+pub(crate) use body::guarded::{BodyGuard, release_at_end};
+pub(crate) use body::read_ahead::{Feed, ReadAhead};
+pub use body::request::RequestBody;
+pub(crate) use body::request::{PeekedBody, pass_on};
+pub use body::response::ResponseBody;
+pub(crate) use body::stall::{StallLimit, limit_stalls};
+pub use key::{ClientIp, Key, PeerAddr};
+pub(crate) use key::{Hiding, LayerKeys, Names, StoredKey, await_keys, pending_keys};
+pub(crate) use protocol::grpc::Protocol;
+pub(crate) use protocol::path::{original_uri, other_spelling, push_path, route};
+pub(crate) use protocol::{forwarded, grpc, stored_response};
+pub(crate) use rejection::lookup_failed;
 pub use rejection::{Rejection, RejectionKind};
-pub use request_body::RequestBody;
-pub(crate) use service::{layer_service, take_ready};
-pub(crate) use stall::{StallLimit, limit_stalls};
-pub(crate) use unhandled::Unhandled;
+pub use shell::future::ResponseFuture;
+pub use shell::options::OnFailure;
+pub(crate) use shell::options::{Options, Recipient, layer_options};
+pub use shell::outbound::{OutboundLayer, OutboundService};
+pub(crate) use shell::service::{layer_service, take_ready};
+pub(crate) use signals::holds::{Holds, Retain};
+pub(crate) use signals::privacy::Privacy;
+pub(crate) use signals::unhandled::Unhandled;

@@ -13,36 +13,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
 
-use super::grpc;
-use super::unhandled::Unhandled;
-use crate::error::{Error, ErrorKind};
+use super::protocol::grpc::{self, Protocol};
+use super::signals::unhandled::Unhandled;
+use crate::error::{BoxError, Error, ErrorKind};
 
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 const IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
-
-/// How a request wants its answer.
-#[derive(Clone, Debug, Default)]
-pub(crate) enum Protocol {
-    #[default]
-    Http,
-    /// With the request's content type, which may be that of gRPC-Web.
-    Grpc(HeaderValue),
-}
-
-impl Protocol {
-    pub(crate) fn of(headers: &HeaderMap) -> Self {
-        const GRPC: &[u8] = b"application/grpc";
-        let content_type = headers.get(CONTENT_TYPE).filter(|value| {
-            let start = value.as_bytes().trim_ascii_start().get(..GRPC.len());
-            start.is_some_and(|start| start.eq_ignore_ascii_case(GRPC))
-        });
-        content_type.map_or(Self::Http, |value| Self::Grpc(value.clone()))
-    }
-
-    pub(crate) fn is_grpc(&self) -> bool {
-        matches!(self, Self::Grpc(_))
-    }
-}
 
 /// Why a request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -91,7 +67,7 @@ impl RejectionKind {
     }
 }
 
-/// A layer's refusal of a request.
+/// The refusal of a request, by a layer or by your own code.
 ///
 /// It is answered as `application/problem+json`, or to gRPC as a trailers-only response. A layer's
 /// `on_reject_with` can replace that, and outer layers find it in the response's extensions.
@@ -119,8 +95,12 @@ struct Problem<'a> {
 }
 
 impl Rejection {
-    /// The client reads `detail`.
-    pub(crate) fn new(kind: RejectionKind, detail: impl Into<Cow<'static, str>>) -> Self {
+    /// A refusal of your own. The client reads `detail`.
+    ///
+    /// Return it from an axum or tonic handler, or from a lookup such as that of
+    /// [`Key::from_async`](crate::Key::from_async). Middleware that answers by itself, and may see
+    /// gRPC calls, adds [`for_request`](Self::for_request).
+    pub fn new(kind: RejectionKind, detail: impl Into<Cow<'static, str>>) -> Self {
         Self(Box::new(Details {
             kind,
             detail: detail.into(),
@@ -133,7 +113,15 @@ impl Rejection {
         }))
     }
 
-    pub(crate) fn with_retry_after(mut self, wait: Duration) -> Self {
+    /// Answers in the protocol of the request that has these headers: HTTP, gRPC or gRPC-Web.
+    #[must_use]
+    pub fn for_request(self, headers: &HeaderMap) -> Self {
+        self.for_protocol(Protocol::of(headers))
+    }
+
+    /// Tells the client how long to wait, in `Retry-After` or in gRPC's pushback.
+    #[must_use]
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
         self.0.retry_after = Some(wait);
         self
     }
@@ -159,7 +147,7 @@ impl Rejection {
 
     /// The answer to `request`, whose handler has not been called.
     pub(crate) fn of_request(self, request: &Parts) -> Self {
-        self.for_protocol(Protocol::of(&request.headers))
+        self.for_request(&request.headers)
             .before_handler(Unhandled::of(&request.extensions))
     }
 
@@ -276,6 +264,10 @@ fn rounded_up(wait: Duration, unit_nanos: u128) -> HeaderValue {
 /// Only errors that the client can act on keep their text.
 impl From<Error> for Rejection {
     fn from(error: Error) -> Self {
+        let source = std::error::Error::source(&error);
+        if let Some(Refused(rejection)) = source.and_then(|source| source.downcast_ref()) {
+            return rejection.clone();
+        }
         let own_text = |kind: RejectionKind| Self::new(kind, error.to_string());
         let mut rejection = match error.kind() {
             ErrorKind::InvalidInput => own_text(RejectionKind::InvalidRequest),
@@ -293,6 +285,41 @@ impl From<Error> for Rejection {
         rejection
     }
 }
+
+/// The error of the application's lookup of `what`. One of this crate keeps its kind, so that an
+/// outage of Redis is a 503, and a [`Rejection`] is what the client gets.
+pub(crate) fn lookup_failed(what: &str, cause: impl Into<BoxError> + 'static) -> Error {
+    type Cause = dyn std::error::Error + 'static;
+    let failed = |cause: BoxError| {
+        let message = format!("the lookup of {what} failed");
+        Error::caused_by(ErrorKind::Application, message, cause)
+    };
+    let own_in = |outermost: &Cause| {
+        let mut causes = std::iter::successors(Some(outermost), |&cause| cause.source());
+        causes.find_map(|cause| match cause.downcast_ref::<Rejection>() {
+            Some(rejection) => Some(failed(Box::new(Refused(rejection.clone())))),
+            None => cause.downcast_ref::<Error>().cloned(),
+        })
+    };
+    // Once it is boxed, an `anyhow::Error` no longer shows the type of what it wraps.
+    let wrapped = (&cause as &dyn Any).downcast_ref::<anyhow::Error>();
+    wrapped.and_then(|it| own_in(&**it)).unwrap_or_else(|| {
+        let cause = cause.into();
+        own_in(&*cause).unwrap_or_else(|| failed(cause))
+    })
+}
+
+/// A lookup's own refusal, on its way to the layer inside an [`Error`].
+#[derive(Debug)]
+struct Refused(Rejection);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Refused {}
 
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -245,7 +245,7 @@ impl Rejection {
     }
 }
 
-crate::compat::axum_extractor!(
+crate::host_traits::axum_extractor!(
     Decision,
     "the handler asks for a rate limit `Decision`, but no `RateLimitLayer` wraps its route"
 );

@@ -80,7 +80,7 @@ impl RateLimitLayer {
     where
         F: Future<Output = Result<Q, E>> + Send + 'static,
         Q: IntoIterator<Item = Quota>,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         self.set_quotas(Quotas::LookedUp(Arc::new(move |request, key| {
             let lookup = look_up(request, key);

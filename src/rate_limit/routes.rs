@@ -7,8 +7,9 @@ use http::request::Parts;
 
 use super::plan::Plan;
 use crate::error::Error;
+use crate::middleware;
+use crate::middleware::host;
 use crate::middleware::{original_uri, push_path};
-use crate::{host, middleware};
 
 #[derive(Default)]
 pub(super) struct Routes {

@@ -33,7 +33,7 @@ use crate::error::{Error, ErrorKind, Result};
 #[derive(Clone)]
 pub struct Session(pub(super) Arc<Visit>);
 
-crate::compat::axum_extractor!(
+crate::host_traits::axum_extractor!(
     Session,
     "the request has no `Session`: add `SessionLayer` around this route, and check its `skip_if`"
 );

@@ -157,7 +157,7 @@ pub(super) fn verdict<B>(response: &Response<B>) -> Verdict {
 
 /// Also true of an error that a tonic handler passed on with `?`.
 fn is_rejection(response: &Extensions) -> bool {
-    response.get::<Rejection>().is_some() || crate::host::has_failed_status(response)
+    response.get::<Rejection>().is_some() || crate::middleware::host::has_failed_status(response)
 }
 
 /// Replaces the response of a request whose session has failed.

@@ -1,8 +1,8 @@
 //! Leaderboards.
 
 use super::context::{Context, ROWS};
-use crate::dashboard::page::{Block, Cell, Form, Page, Tab};
-use crate::dashboard::route::Route;
+use crate::dashboard::address::route::Route;
+use crate::dashboard::view::page::{Block, Cell, Form, Page, Tab};
 use crate::error::Result;
 use crate::inspect::{Name, Pattern};
 use crate::leaderboard::Entry;

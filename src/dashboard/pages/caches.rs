@@ -1,10 +1,10 @@
 //! Typed caches and HTTP caches.
 
 use super::context::{Context, spellings};
-use crate::dashboard::action::Action;
-use crate::dashboard::page::{Block, Cell, Facts, Form, Page, Tone};
-use crate::dashboard::route::Route;
-use crate::dashboard::wording::payload;
+use crate::dashboard::address::action::Action;
+use crate::dashboard::address::route::Route;
+use crate::dashboard::view::page::{Block, Cell, Facts, Form, Page, Tone};
+use crate::dashboard::view::wording::payload;
 use crate::error::{Error, Result};
 use crate::inspect::{CacheEntry, Pattern};
 

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use crate::client::Redis;
+use crate::dashboard::address::route::Route;
 use crate::dashboard::census::Census;
-use crate::dashboard::page::{Cell, Facts, Form, Page, Tone};
-use crate::dashboard::route::Route;
-use crate::dashboard::wording::{duration, number};
+use crate::dashboard::view::page::{Cell, Facts, Form, Page, Tone};
+use crate::dashboard::view::wording::{duration, number};
 use crate::error::{Error, Result};
-use crate::inspect::{Inspector, Name, Names, Pattern};
+use crate::inspect::{Inspector, Name, NamesInUse, Pattern};
 
 pub(super) const ROWS: usize = 50;
 
-pub(in crate::dashboard) struct Context<'a> {
-    pub(in crate::dashboard) inspector: &'a Inspector,
-    pub(in crate::dashboard) census: &'a Census,
+pub(crate) struct Context<'a> {
+    pub(crate) inspector: &'a Inspector,
+    pub(crate) census: &'a Census,
     /// The cursor of the first row.
-    pub(in crate::dashboard) from: Option<&'a str>,
-    pub(in crate::dashboard) waits_for_scan: bool,
+    pub(crate) from: Option<&'a str>,
+    pub(crate) waits_for_scan: bool,
 }
 
 impl Context<'_> {
@@ -26,7 +26,7 @@ impl Context<'_> {
     }
 
     /// The names in use. `page` is told of any reason to doubt them.
-    pub(super) async fn names(&self, page: &mut Page) -> Arc<Names> {
+    pub(super) async fn names(&self, page: &mut Page) -> Arc<NamesInUse> {
         let findings = match self.waits_for_scan {
             true => self.census.completely().await,
             false => self.census.promptly().await,
@@ -139,7 +139,7 @@ pub(super) fn digest_cell(stored: &str) -> Cell {
 }
 
 /// What was typed, and what may have been meant if that has spaces around it.
-pub(in crate::dashboard) fn spellings(typed: &str) -> Vec<&str> {
+pub(crate) fn spellings(typed: &str) -> Vec<&str> {
     let mut spellings = vec![typed, typed.trim()];
     spellings.dedup();
     spellings
@@ -167,7 +167,7 @@ pub(super) fn kind_of(pattern: Pattern) -> &'static str {
 }
 
 /// The error as a sentence.
-pub(in crate::dashboard) fn explain(error: &Error) -> String {
+pub(crate) fn explain(error: &Error) -> String {
     let mut text = error.to_string();
     if let Some(first) = text.get_mut(..1) {
         first.make_ascii_uppercase();

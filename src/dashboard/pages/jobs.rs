@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use super::context::{Context, ROWS};
 use super::queues::{GroupState, charts};
-use crate::dashboard::action::Action;
-use crate::dashboard::page::{Block, Cell, Facts, Form, Page, Tab, Tone};
-use crate::dashboard::route::Route;
-use crate::dashboard::wording::{excerpt, is_secret, payload, payload_excerpt};
+use crate::dashboard::address::action::Action;
+use crate::dashboard::address::route::Route;
+use crate::dashboard::view::page::{Block, Cell, Facts, Form, Page, Tab, Tone};
+use crate::dashboard::view::wording::{excerpt, is_secret, payload, payload_excerpt};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::inspect::WorkerActivity;
 use crate::queue::{JobState, JobStatus};

@@ -7,9 +7,9 @@ use ipnet::Ipv6Net;
 
 use super::context::{Context, spellings};
 use crate::client::digest;
-use crate::dashboard::action::Action;
-use crate::dashboard::page::{Block, Cell, Facts, Form, Page, Tone};
-use crate::dashboard::route::Route;
+use crate::dashboard::address::action::Action;
+use crate::dashboard::address::route::Route;
+use crate::dashboard::view::page::{Block, Cell, Facts, Form, Page, Tone};
 use crate::error::Result;
 use crate::inspect::{Counter, Name, Pattern};
 use crate::rate_limit::Algorithm;

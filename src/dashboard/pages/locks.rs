@@ -3,8 +3,8 @@
 use futures_util::future::try_join_all;
 
 use super::context::{Context, digest_cell, spellings};
-use crate::dashboard::page::{Block, Cell, Facts, Form, Page, Tone};
-use crate::dashboard::route::Route;
+use crate::dashboard::address::route::Route;
+use crate::dashboard::view::page::{Block, Cell, Facts, Form, Page, Tone};
 use crate::error::{Error, Result};
 use crate::inspect::{Name, Pattern, text_of};
 use crate::lock::inspect::Part;

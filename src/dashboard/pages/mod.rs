@@ -12,8 +12,8 @@ mod sessions;
 
 pub(super) use context::{Context, explain, spellings};
 
-use super::page::Page;
-use super::route::Route;
+use super::address::route::Route;
+use super::view::page::Page;
 use crate::error::Result;
 
 pub(super) async fn read(context: &Context<'_>, route: &Route) -> Result<Page> {

@@ -4,10 +4,10 @@ use futures_util::future::{join_all, try_join, try_join_all};
 
 use super::context::{Context, ROWS, explain, name_cell, open_by_name};
 use crate::codec::Raw;
-use crate::dashboard::action::Action;
-use crate::dashboard::page::{Block, Cell, Chart, Facts, Page, Tone};
-use crate::dashboard::route::Route;
-use crate::dashboard::wording::{excerpt, payload_excerpt};
+use crate::dashboard::address::action::Action;
+use crate::dashboard::address::route::Route;
+use crate::dashboard::view::page::{Block, Cell, Chart, Facts, Page, Tone};
+use crate::dashboard::view::wording::{excerpt, payload_excerpt};
 use crate::error::Result;
 use crate::inspect::{Name, Pattern};
 use crate::queue::inspect::Activity;

@@ -7,8 +7,8 @@ use redis::InfoDict;
 
 use super::context::{Context, explain, kind_of, name_cell};
 use crate::client::{Master, Redis};
-use crate::dashboard::page::{Block, Cell, Facts, Page, Tone};
-use crate::dashboard::wording::{counted, percent};
+use crate::dashboard::view::page::{Block, Cell, Facts, Page, Tone};
+use crate::dashboard::view::wording::{counted, percent};
 use crate::error::Result;
 use crate::inspect::Name;
 

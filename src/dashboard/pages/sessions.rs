@@ -1,9 +1,9 @@
 //! Users and their sessions. Neither a session's ID nor its values are ever read here.
 
 use super::context::{Context, digest_cell, spellings};
-use crate::dashboard::action::Action;
-use crate::dashboard::page::{Block, Cell, Facts, Form, Page, Tone};
-use crate::dashboard::route::Route;
+use crate::dashboard::address::action::Action;
+use crate::dashboard::address::route::Route;
+use crate::dashboard::view::page::{Block, Cell, Facts, Form, Page, Tone};
 use crate::error::Result;
 use crate::inspect::{Pattern, text_of};
 use crate::session::{SessionInfo, Sessions};

@@ -115,7 +115,7 @@ impl ConcurrencyLayer {
     ) -> Self
     where
         F: Future<Output = Result<Option<u32>, E>> + Send + 'static,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         let look_up = move |request: &Parts| {
             let limit = look_up(request);

@@ -12,11 +12,12 @@ use http::request::Parts;
 use tower_service::Service;
 
 use super::{Key, NoKey, Source, unidentified};
-use crate::error::{BoxError, Error, ErrorKind};
-use crate::middleware::buffered_body::{Content, content_of};
-use crate::middleware::future::ResponseFuture;
-use crate::middleware::options::Options;
-use crate::middleware::service::take_ready;
+use crate::error::{BoxError, Error};
+use crate::middleware::body::buffer::{Content, content_of};
+use crate::middleware::rejection::lookup_failed;
+use crate::middleware::shell::future::ResponseFuture;
+use crate::middleware::shell::options::Options;
+use crate::middleware::shell::service::take_ready;
 
 pub(super) type Found = Result<Vec<u8>, NoKey>;
 
@@ -69,7 +70,8 @@ impl Key {
     /// request has no key.
     ///
     /// An error refuses the request, whatever the layer's `on_failure`: with 503 if it is an outage
-    /// of Redis, and otherwise with 500. Layers that share the key look it up once for a request.
+    /// of Redis, as it says if it is a [`Rejection`](crate::Rejection), and otherwise with 500. Layers
+    /// that share the key look it up once for a request.
     ///
     /// ```
     /// # use redis_layers::Key;
@@ -88,7 +90,7 @@ impl Key {
     where
         F: Future<Output = Result<Option<K>, E>> + Send + 'static,
         K: Display,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         let look_up = move |request: &Parts| {
             let lookup = look_up(request);
@@ -101,21 +103,6 @@ impl Key {
 
 pub(super) fn text_of(key: Option<impl Display>) -> Found {
     Ok(key.ok_or_else(unidentified)?.to_string().into_bytes())
-}
-
-/// The error of the application's lookup of `what`. One of this crate keeps its kind, so that an
-/// outage of Redis is a 503.
-pub(crate) fn lookup_failed(what: &str, cause: impl Into<BoxError>) -> Error {
-    let cause = cause.into();
-    let outermost: &(dyn std::error::Error + 'static) = &*cause;
-    let mut causes = std::iter::successors(Some(outermost), |cause| cause.source());
-    let own = causes
-        .find_map(|cause| cause.downcast_ref::<Error>())
-        .cloned();
-    own.unwrap_or_else(|| {
-        let message = format!("the lookup of {what} failed");
-        Error::caused_by(ErrorKind::Application, message, cause)
-    })
 }
 
 /// Keys that a request has yet to wait for.

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::awaited::{Awaited, Found, text_of};
 use super::{Key, absent, invalid};
-use crate::middleware::buffered_body::Content;
+use crate::middleware::body::buffer::Content;
 
 impl Key {
     fn from_content(read: impl Fn(&Parts, &Content) -> Found + Send + Sync + 'static) -> Self {

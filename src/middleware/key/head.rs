@@ -8,10 +8,10 @@ use http::header::{AUTHORIZATION, COOKIE, HOST, PROXY_AUTHORIZATION};
 use http::request::Parts;
 use http::uri::Authority;
 
+use super::client_ip::ClientIp;
 use super::secret::names_credential;
 use super::{Key, Nature, NoKey, Source, absent, invalid, push_text, set_up_wrongly, unidentified};
-use crate::middleware::client_ip::ClientIp;
-use crate::middleware::path::{canonicalise, original_uri, push_path, route};
+use crate::middleware::protocol::path::{canonicalise, original_uri, push_path, route};
 use crate::middleware::rejection::{Rejection, RejectionKind};
 
 impl Key {
@@ -152,7 +152,8 @@ impl Key {
     /// zeros on an integer, and the case and hyphens of a UUID.
     pub fn path() -> Self {
         Self::from_request(|request, out| {
-            crate::host::check_path(request).map_err(|it| set_up_wrongly(it.to_string()))?;
+            crate::middleware::host::check_path(request)
+                .map_err(|it| set_up_wrongly(it.to_string()))?;
             push_path(out, original_uri(request).path());
             Ok(())
         })
@@ -180,7 +181,7 @@ impl Key {
     pub fn path_param(name: impl AsRef<str>) -> Self {
         let name: Box<str> = name.as_ref().into();
         Self::from_request(move |request, out| {
-            let value = crate::host::path_param(request, &name);
+            let value = crate::middleware::host::path_param(request, &name);
             let value = value.map_err(|error| NoKey::Absent(error.into()))?;
             let mut value = value.ok_or_else(|| {
                 let fix = format!(

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Hiding, Key, StoredKey};
 use crate::client::{Keyspace, Redis};
-use crate::middleware::path::other_spelling;
+use crate::middleware::protocol::path::other_spelling;
 
 /// The keys of the layers that have one name on one handle.
 #[derive(Default)]

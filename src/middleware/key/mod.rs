@@ -1,6 +1,11 @@
 //! What a layer counts, locks or caches by.
+//!
+//! A key is read from the request's head (`head`, `client_ip`), or is `awaited` first: a lookup, or
+//! the body's `content`. What may be a `secret` becomes a digest. `stored` and `layer_keys` find the
+//! same name for a key that the application gives as text.
 
 mod awaited;
+mod client_ip;
 mod content;
 mod head;
 mod layer_keys;
@@ -10,23 +15,24 @@ mod stored;
 mod tests;
 
 use std::borrow::Cow;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::Write;
 use std::sync::Arc;
 
 use awaited::Awaited;
-pub(crate) use awaited::{await_keys, lookup_failed, pending_keys};
 use http::HeaderValue;
 use http::header::WWW_AUTHENTICATE;
 use http::request::Parts;
-pub(crate) use layer_keys::{LayerKeys, Names};
-pub(crate) use secret::Hiding;
-pub(crate) use stored::StoredKey;
 
-use super::client_ip::ClientIp;
 use super::rejection::{Rejection, RejectionKind};
 use crate::client::digest;
 use crate::error::Error;
+
+pub(crate) use awaited::{await_keys, pending_keys};
+pub use client_ip::{ClientIp, PeerAddr};
+pub(crate) use layer_keys::{LayerKeys, Names};
+pub(crate) use secret::Hiding;
+pub(crate) use stored::StoredKey;
 
 /// The part of a request that a layer counts, locks or caches by.
 ///
@@ -354,8 +360,4 @@ fn unauthorized(lack: &Rejection, challenge: &HeaderValue) -> NoKey {
     NoKey::Refused(rejection.with_headers(vec![(WWW_AUTHENTICATE, challenge.clone())]))
 }
 
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Key").finish_non_exhaustive()
-    }
-}
+debug_fields!(Key, |_it|);

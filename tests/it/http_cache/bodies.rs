@@ -165,7 +165,7 @@ async fn a_broken_body_is_not_stored_and_a_waiter_recovers() {
                 feed.0.send(Err(io::Error::other("broken"))).unwrap();
             }
             drop(feed);
-            assert!(rest(body).await.is_err(), "{fault}");
+            super::rig::assert_cut_short(&rest(body).await.unwrap_err());
         }
         streams.next_feed().await.send("whole body");
         assert_eq!(waiter.await.unwrap().text(), "whole body", "{fault}");
@@ -178,7 +178,7 @@ async fn a_failed_body_of_unknown_length_is_not_stored() {
     let mut streams = Streams::new(&[]).await;
     let (feed, body) = streams.begin().await;
     feed.0.send(Err(io::Error::other("broken"))).unwrap();
-    assert!(rest(body).await.is_err());
+    super::rig::assert_cut_short(&rest(body).await.unwrap_err());
     let _from_the_origin = streams.begin().await;
 }
 

@@ -199,3 +199,10 @@ pub(crate) async fn texts(replies: Vec<JoinHandle<Reply>>) -> Vec<String> {
     texts.dedup();
     texts
 }
+
+/// The client saw its connection end within the body.
+pub(crate) fn assert_cut_short(error: &hyper::Error) {
+    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref());
+    let kind = cause.map(std::io::Error::kind);
+    assert_eq!(kind, Some(std::io::ErrorKind::UnexpectedEof), "{error:?}");
+}

@@ -153,7 +153,7 @@ async fn a_body_that_panics_fails_its_client_and_is_not_stored() {
     let files = Files::new(20, false).await;
     let doomed = files.site.get("/").header("x-panic", "1").stream().await;
     files.go.cancel();
-    assert!(soon("the end", doomed.collect()).await.is_err());
+    super::rig::assert_cut_short(&soon("the end", doomed.collect()).await.unwrap_err());
     assert_eq!(files.site.get("/").send().await.body, files.content);
 }
 

@@ -3,7 +3,6 @@
 use redis_layers::cache::LocalTier;
 
 use super::rig::{Rig, status};
-use crate::support::{Admin, Backend};
 
 #[tokio::test]
 async fn every_spelling_of_a_url_invalidates_every_other() {
@@ -78,20 +77,6 @@ async fn another_spelling_beats_a_response_that_is_being_made() {
     rig.origin.release();
     slow.await.unwrap();
     assert!(!rig.b.hits("/menu?q=a%20b").await);
-}
-
-/// The first release invalidates by deleting the stamp of the query as it was written, and its
-/// entries have that stamp alone.
-#[tokio::test]
-async fn an_entry_has_the_stamp_that_the_first_release_deletes() {
-    let rig = Rig::on(Backend::private().patient(), |layer| layer).await;
-    let request = "/menu?z=1&a=2 | x-forwarded-proto: https";
-    let stamp = "rl:http1:pages:{0}:k:/menu?z=1&a=2";
-    rig.a.ask(request).await;
-    assert_eq!(rig.backend.query::<u8>(("DEL", stamp)), 1);
-    assert!(!rig.a.hits(request).await);
-    rig.a.cache.invalidate_url("/menu?z=1&a=2").await.unwrap();
-    assert_eq!(rig.backend.query::<u8>(("EXISTS", stamp)), 0);
 }
 
 #[tokio::test]

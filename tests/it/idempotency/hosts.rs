@@ -23,7 +23,7 @@ async fn layer(caller: Key) -> IdempotencyLayer {
 async fn a_hyper_handler_reads_the_whole_body() {
     let echo = service_fn(|request: Request<RequestBody<Incoming>>| async {
         let body = request.into_body().collect().await?.to_bytes();
-        Ok::<_, hyper::Error>(Response::new(Full::new(body)))
+        Ok::<_, redis_layers::BoxError>(Response::new(Full::new(body)))
     });
     let site = Site::hyper(layer(Key::client_ip()).await.layer(echo)).await;
     let content: Bytes = (0..=255).cycle().take(300_000).collect();

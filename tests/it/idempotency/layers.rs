@@ -26,7 +26,7 @@ async fn layer() -> IdempotencyLayer {
 async fn from_fn_can_follow_in_a_tuple() {
     let inner =
         from_fn(async |request: Request, next: Next| ([("x-inner", "1")], next.run(request).await));
-    let echo = post(async |body: String| body).route_layer((layer().await.for_axum(), inner));
+    let echo = post(async |body: String| body).route_layer((layer().await, inner));
     let site = Site::axum(Router::new().route("/", echo)).await;
     for replayed in [None, Some("true".to_owned())] {
         let reply = site
@@ -97,7 +97,7 @@ async fn a_stalled_request_body_holds_no_key() {
     let call = site.post("/orders").header("idempotency-key", "k");
     let mut stalled = Box::pin(call.streamed(stalled).send());
     let waited = tokio::time::timeout(Duration::from_millis(50), &mut stalled).await;
-    assert!(waited.is_err());
+    let _: tokio::time::error::Elapsed = waited.map(drop).unwrap_err();
     assert_eq!(order(&site, "k").await.text(), "1");
 }
 

@@ -95,5 +95,6 @@ async fn a_board_where_low_wins_keeps_its_order_and_decimals() {
             .unwrap()
             .is_empty()
     );
-    assert!(inspector.ranking(&name, "all", 0, 1001).await.is_err());
+    let error = inspector.ranking(&name, "all", 0, 1001).await.unwrap_err();
+    assert_eq!(error.kind(), redis_layers::ErrorKind::InvalidInput);
 }

@@ -57,12 +57,17 @@ async fn config_reaches_every_replica_unless_it_has_a_typo() {
         ("['/products/{id}']\ncache_second = 1", "cache_second"),
         ("['/products/{id}']\nquotas = ['1/fortnight']", "fortnight"),
         ("['/product/{id}']", "/product/{id}"),
+        ("", "no route"),
+        ("\u{feff}# Settings\n \n", "no route"),
     ] {
         write(text);
         let refusal = first.site.post("/reload").send().await;
         assert_eq!(refusal.status, 422);
         assert!(refusal.text().contains(named), "{}", refusal.text());
     }
+
+    let product = first.site.get("/products/1").send().await;
+    assert!(product.headers.contains_key("cache-status"));
 
     write("['/demo.Greeter/Greet']\nquotas = ['1/day']");
     assert_eq!(first.site.post("/reload").send().await.status, 200);

@@ -145,6 +145,21 @@ async fn only_a_body_without_the_key_takes_the_fallback() {
 }
 
 #[tokio::test]
+async fn a_content_encoding_that_is_no_compression_leaves_the_key_readable() {
+    let site = limited_by(Key::json(|order: Order| order.id)).await;
+    let send = async |coding: &str, id: usize| {
+        let call = site.post("/").header("content-encoding", coding);
+        call.body(format!(r#"{{"id":{id}}}"#)).send().await.status
+    };
+    let codings = ["UTF-8", "", "identity", "utf8, identity", "none"];
+    for (id, coding) in codings.into_iter().enumerate() {
+        assert_eq!(send(coding, id).await, 200, "{coding}");
+        assert_eq!(send(coding, id).await, 429, "{coding}");
+    }
+    assert_eq!(send("utf-8, br", 9).await, 400);
+}
+
+#[tokio::test]
 async fn a_form_key_is_what_the_handler_reads() {
     let site = limited_by(Key::form(|login: Login| Some(login.user))).await;
     let multipart = site
@@ -221,7 +236,7 @@ async fn hyper_needs_the_buffer_layer_and_is_told_so() {
 
     let echo = service_fn(async |request: Request<RequestBody<Incoming>>| {
         let body = request.into_body().collect().await?.to_bytes();
-        Ok::<_, hyper::Error>(Response::new(Full::new(body)))
+        Ok::<_, redis_layers::BoxError>(Response::new(Full::new(body)))
     });
     let site = Site::hyper((BufferBodyLayer::new(1024), limit).layer(echo)).await;
     let call = || site.post("/").body(r#"{"user":"ann"}"#);

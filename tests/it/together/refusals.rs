@@ -1,11 +1,16 @@
 //! Refusals that the application shapes.
 
+use std::time::Duration;
+
 use axum::Router;
+use axum::extract::Request;
+use axum::middleware::{Next, from_fn};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::any;
 use http::request::Parts;
 use redis_layers::{
-    CacheLayer, IdempotencyLayer, Key, LockLayer, Quota, RateLimitLayer, Rejection, SessionLayer,
+    CacheLayer, IdempotencyLayer, Key, LockLayer, Quota, RateLimitLayer, Rejection, RejectionKind,
+    SessionLayer,
 };
 
 use crate::support::{Backend, Site, grpc};
@@ -43,7 +48,7 @@ async fn every_layer_shows_the_hook_its_request_when_redis_is_away() {
     let redis = backend.connect().await;
     backend.server().kill();
     let ok = || any(async || "ok");
-    let cache = CacheLayer::new(&redis, "a", std::time::Duration::from_secs(1));
+    let cache = CacheLayer::new(&redis, "a", Duration::from_secs(1));
     let cache = cache.on_failure(redis_layers::OnFailure::Refuse);
     let lock = LockLayer::new(&redis, "a", Key::global());
     let once = IdempotencyLayer::new(&redis, "a", Key::global());
@@ -130,4 +135,60 @@ async fn the_hook_takes_a_response_of_tonic() {
         site.post(grpc::GREET).grpc(&[]).send().await.grpc_status(),
         Some(7)
     );
+}
+
+#[tokio::test]
+async fn a_rejection_of_ones_own_is_answered_in_the_protocol_of_the_request() {
+    let closed = || {
+        Rejection::new(RejectionKind::RateLimited, "closed")
+            .with_retry_after(Duration::from_secs(2))
+    };
+    let guard =
+        from_fn(
+            move |request: Request, _: Next| async move { closed().for_request(request.headers()) },
+        );
+    let site = Site::axum(Router::new().fallback(async || "ok").layer(guard)).await;
+    let refused = site.get("/").send().await;
+    assert_eq!(refused.status, 429);
+    assert_eq!(refused.header("retry-after").unwrap(), "2");
+    assert_eq!(refused.json()["detail"], "closed");
+
+    let greeter = grpc::greeter(move |_| async move { Err(closed().into()) });
+    let (handler, _) = grpc::serve(tower::layer::util::Identity::new(), greeter).await;
+    for site in [site, handler] {
+        let refused = site.post(grpc::GREET).grpc(&[]).send().await;
+        assert_eq!(refused.grpc_status(), Some(8));
+        assert_eq!(refused.header("grpc-retry-pushback-ms").unwrap(), "2000");
+    }
+}
+
+#[tokio::test]
+async fn a_lookup_keeps_its_rejection_or_outage_inside_anyhow() {
+    let (redis, backend) = (Backend::shared().connect().await, Backend::private());
+    let away = redis_layers::lock::Locker::new(&backend.connect().await, "a");
+    backend.server().kill();
+    let key = Key::from_async(move |request| {
+        let (path, away) = (request.uri.path().to_owned(), away.clone());
+        async move {
+            match path.as_str() {
+                "/outage" => drop(away.try_lock("a").await?),
+                "/broken" => anyhow::bail!("the database is away"),
+                "/known" => {}
+                _ => Err(Rejection::new(RejectionKind::Unauthenticated, "who?"))?,
+            }
+            Ok(Some(1))
+        }
+    });
+    let limit = RateLimitLayer::new(&redis, "api", Quota::per_hour(9), key);
+    let site = Site::axum(Router::new().fallback(async || "ok").layer(limit)).await;
+    for (path, status) in [
+        ("/known", 200),
+        ("/outage", 503),
+        ("/broken", 500),
+        ("/", 401),
+    ] {
+        assert_eq!(site.get(path).send().await.status, status, "{path}");
+    }
+    let call = site.post(grpc::GREET).grpc(&[]);
+    assert_eq!(call.send().await.grpc_status(), Some(16));
 }

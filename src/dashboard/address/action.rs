@@ -1,0 +1,201 @@
+//! What an operator can do. `POST` to an action's address does it, and `GET` asks first.
+
+use serde::{Deserialize, Serialize};
+
+use super::route::{Route, query_of};
+use crate::dashboard::view::wording::counted;
+use crate::inspect::Pattern;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub(crate) enum Action {
+    Retry {
+        name: String,
+        group: String,
+        id: String,
+    },
+    RetryAll {
+        name: String,
+        group: String,
+    },
+    Discard {
+        name: String,
+        group: String,
+        id: String,
+    },
+    Cancel {
+        name: String,
+        group: String,
+        id: String,
+    },
+    Pause {
+        name: String,
+        group: String,
+    },
+    Resume {
+        name: String,
+        group: String,
+    },
+    RunJob {
+        name: String,
+        group: String,
+        id: String,
+    },
+    RunSchedule {
+        name: String,
+        schedule: String,
+    },
+    Reset {
+        name: String,
+        key: String,
+    },
+    Purge {
+        pattern: Pattern,
+        name: String,
+        key: String,
+    },
+    PurgeTag {
+        pattern: Pattern,
+        name: String,
+        tag: String,
+    },
+    Revoke {
+        name: String,
+        user: String,
+        id: String,
+    },
+    RevokeAll {
+        name: String,
+        user: String,
+    },
+}
+
+/// What an action did. It travels in the next page's address, so it holds no free text.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Done {
+    Retried,
+    Discarded,
+    Cancelled,
+    Paused,
+    Resumed,
+    Enqueued,
+    Reset,
+    Purged,
+    Revoked,
+}
+
+impl Action {
+    pub(crate) fn url(&self) -> String {
+        format!("?{}", query_of(self))
+    }
+
+    pub(crate) fn label(&self) -> &'static str {
+        match self {
+            Self::Retry { .. } => "Retry",
+            Self::RetryAll { .. } => "Retry all",
+            Self::Discard { .. } => "Discard",
+            Self::Cancel { .. } => "Cancel job",
+            Self::Pause { .. } => "Pause",
+            Self::Resume { .. } => "Resume",
+            Self::RunJob { .. } | Self::RunSchedule { .. } => "Run now",
+            Self::Reset { .. } => "Reset",
+            Self::Purge { .. } => "Purge",
+            Self::PurgeTag { .. } => "Purge tag",
+            Self::Revoke { .. } => "Revoke",
+            Self::RevokeAll { .. } => "Revoke all",
+        }
+    }
+
+    /// What an operator is told before an action that cannot be undone.
+    pub(crate) fn warning(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::RetryAll { .. } => "Every dead job of this group runs again.",
+            Self::Discard { .. } => "The job is deleted for good.",
+            Self::Cancel { .. } => {
+                "The job is cancelled for every group. If it is running, it is told to stop."
+            }
+            Self::Reset { .. } => "All that this key has used is forgotten, and any block ends.",
+            Self::Purge { .. } => "The entry is removed, and loaded again when it is next needed.",
+            Self::PurgeTag { .. } => "Every entry with this tag is removed.",
+            Self::Revoke { .. } => "The user is signed out of this session.",
+            Self::RevokeAll { .. } => "The user is signed out everywhere.",
+            _ => return None,
+        })
+    }
+
+    /// What it acts on, starting with the pattern's name.
+    pub(crate) fn subject(&self) -> Vec<(&'static str, &str)> {
+        match self {
+            Self::Retry { name, group, id }
+            | Self::Discard { name, group, id }
+            | Self::Cancel { name, group, id }
+            | Self::RunJob { name, group, id } => {
+                vec![("Queue", name), ("Group", group), ("Job", id)]
+            }
+            Self::RetryAll { name, group }
+            | Self::Pause { name, group }
+            | Self::Resume { name, group } => vec![("Queue", name), ("Group", group)],
+            Self::RunSchedule { name, schedule } => vec![("Queue", name), ("Schedule", schedule)],
+            Self::Reset { name, key } => vec![("Limiter", name), ("Key", key)],
+            Self::Purge { name, key, .. } => vec![("Cache", name), ("Entry", key)],
+            Self::PurgeTag { name, tag, .. } => vec![("Cache", name), ("Tag", tag)],
+            Self::Revoke { name, user, id } => {
+                vec![("Sessions", name), ("User", user), ("Public ID", id)]
+            }
+            Self::RevokeAll { name, user } => vec![("Sessions", name), ("User", user)],
+        }
+    }
+
+    /// The page to go on with.
+    pub(crate) fn next_page(&self) -> Route {
+        match self.clone() {
+            Self::Retry { name, group, .. }
+            | Self::RetryAll { name, group }
+            | Self::Discard { name, group, .. } => {
+                let state = Some("dead".to_owned());
+                Route::Group { name, group, state }
+            }
+            Self::Cancel { name, group, .. }
+            | Self::RunJob { name, group, .. }
+            | Self::Pause { name, group }
+            | Self::Resume { name, group } => {
+                let state = None;
+                Route::Group { name, group, state }
+            }
+            Self::RunSchedule { name, .. } => Route::Queue { name },
+            Self::Reset { name, key } => {
+                let key = Some(key);
+                Route::Limiter { name, key }
+            }
+            Self::Purge { pattern, name, key } => {
+                let key = Some(key);
+                Route::Cache { pattern, name, key }
+            }
+            Self::PurgeTag { pattern, name, .. } => {
+                let key = None;
+                Route::Cache { pattern, name, key }
+            }
+            Self::Revoke { name, user, .. } | Self::RevokeAll { name, user } => {
+                let user = Some(user);
+                Route::Users { name, user }
+            }
+        }
+    }
+}
+
+impl Done {
+    pub(crate) fn message(self, count: u64) -> String {
+        match self {
+            Self::Retried => format!("Retried {}.", counted(count, "job")),
+            Self::Discarded => "Discarded the job.".to_owned(),
+            Self::Cancelled => "Cancelled the job.".to_owned(),
+            Self::Paused => "Paused the group. Jobs that are running will finish.".to_owned(),
+            Self::Resumed => "Resumed the group.".to_owned(),
+            Self::Enqueued => "The job now waits for a worker.".to_owned(),
+            Self::Reset => format!("Reset {}.", counted(count, "counter")),
+            Self::Purged => "Purged.".to_owned(),
+            Self::Revoked => format!("Revoked {}.", counted(count, "session")),
+        }
+    }
+}

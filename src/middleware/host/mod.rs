@@ -1,0 +1,85 @@
+//! What axum and tonic know about a request, each behind its feature.
+
+#[cfg(feature = "axum08")]
+mod axum;
+
+use std::fmt::{self, Write};
+use std::net::SocketAddr;
+
+use http::Extensions;
+use http::request::Parts;
+
+use crate::error::{Error, Result};
+
+#[cfg(feature = "axum08")]
+pub(crate) use self::axum::{original_uri, path_param};
+
+pub(crate) fn peer(request: &Parts) -> Option<SocketAddr> {
+    #[cfg(feature = "axum08")]
+    if let Some(peer) = axum::peer(request) {
+        return Some(peer);
+    }
+    // tonic adds this beside its `TlsConnectInfo` too.
+    #[cfg(feature = "tonic014")]
+    if let Some(info) = (request.extensions).get::<tonic::transport::server::TcpConnectInfo>() {
+        return info.remote_addr();
+    }
+    let _ = request;
+    None
+}
+
+pub(crate) fn route(request: &Parts, is_grpc: bool) -> Option<&str> {
+    #[cfg(feature = "axum08")]
+    if let Some(route) = axum::route(request) {
+        // Elsewhere a client could escape its route's key by claiming to speak gRPC.
+        if !(is_grpc && axum::is_grpc_service(route)) {
+            return Some(route);
+        }
+    }
+    is_grpc.then(|| request.uri.path())
+}
+
+#[cfg(not(feature = "axum08"))]
+pub(crate) fn original_uri(_: &Parts) -> Option<&http::Uri> {
+    None
+}
+
+/// Fails under a nested axum router if the start of the path, which that has taken off, is not known.
+pub(crate) fn check_path(request: &Parts) -> Result<()> {
+    let is_nesting = |name: &str| name.starts_with("axum::") && name.ends_with("::NestedPath");
+    if original_uri(request).is_none() && has_extension(&request.extensions, is_nesting) {
+        return Err(Error::config(
+            "under axum's `nest`, a layer sees the whole path only with the `axum08` feature: \
+             enable it, or add the layer to the outermost router",
+        ));
+    }
+    Ok(())
+}
+
+/// Looks at the names of the extensions' types, which needs no dependency on their crates.
+pub(crate) fn has_extension(extensions: &Extensions, is_wanted: impl Fn(&str) -> bool) -> bool {
+    struct Search<F>(F);
+
+    impl<F: Fn(&str) -> bool> fmt::Write for Search<F> {
+        fn write_str(&mut self, name: &str) -> fmt::Result {
+            if self.0(name) {
+                Err(fmt::Error)
+            } else {
+                Ok(())
+            }
+        }
+    }
+
+    !extensions.is_empty() && write!(Search(is_wanted), "{extensions:?}").is_err()
+}
+
+/// Whether a tonic handler made this response of one of the crate's errors.
+#[cfg(feature = "session")]
+pub(crate) fn has_failed_status(response: &Extensions) -> bool {
+    #[cfg(feature = "tonic014")]
+    if let Some(status) = response.get::<tonic::Status>() {
+        return std::error::Error::source(status).is_some_and(|cause| cause.is::<Error>());
+    }
+    let _ = response;
+    false
+}
