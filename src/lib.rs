@@ -81,6 +81,7 @@ mod hints;
 mod host;
 mod lease;
 mod middleware;
+mod naming;
 mod shutdown;
 #[cfg(feature = "cache")]
 mod store;

@@ -15,7 +15,8 @@ use super::policy::fields::{cut, members, number};
 use super::policy::neutral::{Significant, is_neutral};
 use super::policy::variant::{self, Asker, Scope};
 use super::url::{Url, is_blank, spelling_tag};
-use crate::middleware::{Hiding, Privacy, Rejection, original_uri};
+use crate::middleware::{Privacy, Rejection, original_uri};
+use crate::naming::Hiding;
 use crate::store::Query;
 
 /// Requests with a longer path and query are not cached.

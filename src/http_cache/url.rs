@@ -10,7 +10,7 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, per
 use super::config::{Config, fits};
 use crate::client::digest;
 use crate::error::Result;
-use crate::middleware::push_path;
+use crate::naming::push_path;
 use crate::store::Store;
 
 /// What a form encodes in a name or a value. A space becomes `+`.

@@ -15,7 +15,7 @@ use crate::client::{Keyspace, Redis};
 use crate::error::{Error, Result};
 use crate::lease::held::{DEFAULT_LEASE, FOREVER, Grant, Granted, LEASES, Watchdog, take_together};
 use crate::lease::line::{self, EntryGuard, Store};
-use crate::middleware::{Hiding, LayerKeys, Names, other_spelling};
+use crate::naming::{Hiding, LayerKeys, Names, other_spelling};
 
 const MAX_LABEL_BYTES: usize = 128;
 

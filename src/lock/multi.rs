@@ -16,7 +16,7 @@ use super::guard::LockGuard;
 use super::locker::{Locker, main_name};
 use super::token::Mode;
 use crate::error::{Error, ErrorKind, Result};
-use crate::middleware::Names;
+use crate::naming::Names;
 
 const MAX_KEYS: usize = 1000;
 

@@ -16,9 +16,10 @@ use super::taken::{Demand, Taken};
 use super::token::Mode;
 use crate::error::{BoxError, ErrorKind, Result};
 use crate::middleware::{
-    Hiding, Names, Rejection, RejectionKind, ResponseBody, ResponseFuture, StoredKey, await_keys,
-    layer_service, pending_keys, take_ready,
+    Rejection, RejectionKind, ResponseBody, ResponseFuture, await_keys, layer_service,
+    pending_keys, take_ready,
 };
+use crate::naming::{Hiding, Names, StoredKey};
 
 layer_service!(
     /// The service of a [`LockLayer`].

@@ -7,7 +7,7 @@ use http::request::Parts;
 use smallvec::SmallVec;
 
 use super::token::Mode;
-use crate::middleware::LayerKeys;
+use crate::naming::LayerKeys;
 
 /// A request extension: what the outer layers have taken.
 #[derive(Clone, Default)]

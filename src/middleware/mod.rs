@@ -27,13 +27,11 @@ pub use future::ResponseFuture;
 pub(crate) use guarded_body::{BodyGuard, release_at_end};
 pub(crate) use holds::{Holds, Retain};
 pub use key::Key;
-pub(crate) use key::{
-    Hiding, LayerKeys, Names, StoredKey, await_keys, lookup_failed, pending_keys,
-};
+pub(crate) use key::{await_keys, lookup_failed, pending_keys};
 pub use options::OnFailure;
 pub(crate) use options::{Options, Recipient, layer_options};
 pub use outbound::{OutboundLayer, OutboundService};
-pub(crate) use path::{original_uri, other_spelling, push_path, route};
+pub(crate) use path::{original_uri, route};
 pub(crate) use privacy::Privacy;
 pub(crate) use rejection::Protocol;
 pub use rejection::{Rejection, RejectionKind};

@@ -1,18 +1,16 @@
 //! An operation with a cost, chosen quotas or several limiters.
 
-use std::fmt;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::charge::{Charge, WhileDown, span_of};
 use super::decision::Decision;
+use super::engine::charge::{Charge, WhileDown, span_of};
+use super::engine::names::{self, Known, all_names, stored};
+use super::engine::request::Operation;
+use super::engine::share::Share;
 use super::limiter::RateLimiter;
-use super::names::{Known, all_names, stored};
 use super::quota::Quota;
-use super::request::Operation;
-use super::share::Share;
-use super::twins;
 use crate::error::Result;
 
 impl RateLimiter {
@@ -92,7 +90,6 @@ impl Attempt {
     /// Also takes the cost from `key` of another limiter: from both or from neither.
     pub fn and(mut self, limiter: &RateLimiter, key: impl AsRef<[u8]>) -> Self {
         self.shares = self.shares.and_then(|mut shares| {
-            limiter.expect_pauses();
             let share = Share::new(limiter, limiter.plan_for(&[])?, key.as_ref());
             shares.push((share, key.as_ref().into()));
             Ok(shares)
@@ -136,8 +133,8 @@ impl Attempt {
     /// window, so use an [`estimate`](Self::estimate) for a cost that is known only later.
     pub async fn refund(self) -> Result<()> {
         let mut shares = Share::complete(stored(self.shares?), self.cost);
-        let doubts = twins::add_known(&mut shares);
-        twins::add_seen(&mut shares, twins::look_at(doubts).await);
+        let doubts = names::add_known(&mut shares);
+        names::add_seen(&mut shares, names::look_at(doubts).await);
         let refunding = async {
             let refunds = futures_util::future::join_all(shares.iter().map(Share::refund)).await;
             refunds.into_iter().try_for_each(|refund| refund.map(drop))
@@ -173,10 +170,4 @@ impl Attempt {
     }
 }
 
-/// Leaves out the keys, which may be secrets.
-impl fmt::Debug for Attempt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut attempt = f.debug_struct("Attempt");
-        attempt.field("cost", &self.cost).finish_non_exhaustive()
-    }
-}
+debug_fields!(Attempt, |it| cost: it.cost);

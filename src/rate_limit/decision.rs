@@ -1,21 +1,18 @@
 //! What a limiter decided.
 
-use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use smallvec::SmallVec;
 
-use super::headers::{HeaderFormat, Headers};
-use super::request::Item;
-use super::reservation::Reservation;
-use super::share::{CostKind, Share};
-use super::usage::{Usage, Usages, keep_tighter, tightest};
+use super::engine::request::Item;
+use super::engine::reservation::Reservation;
+use super::engine::share::{CostKind, Share};
 #[cfg(feature = "testing")]
-use super::{plan::Plan, quota::Quota};
+use super::quota::{Quota, plan::Plan};
+use super::usage::{Usage, Usages, keep_tighter, tightest};
 use crate::error::{Error, Result};
-use crate::middleware::{Rejection, RejectionKind};
 use crate::telemetry::{Labelled, LogThrottle};
 
 const NO_ESTIMATE: &str =
@@ -63,33 +60,18 @@ impl Charged {
 
     fn has(&self, share: &Share) -> bool {
         let (key, plan) = (&share.budget.key, &share.budget.plan);
-        (self.0.iter()).any(|Item { budget, units }| {
+        (self.0.iter()).any(|Item { budget, units, .. }| {
             *units == share.cost && budget.key == *key && budget.plan.is_like(plan)
         })
     }
 }
 
-/// Leaves out the keys, which may be secrets.
-impl fmt::Debug for Charged {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.len().fmt(f)
-    }
-}
+debug_fields!(Charged, |it| budgets: it.0.len());
 
 impl Decision {
     /// Whether every quota had room. A handler sees `false` only in shadow mode.
     pub fn is_allowed(&self) -> bool {
         !self.usages.iter().any(Usage::refuses)
-    }
-
-    /// This decision if it allows the request, and otherwise the 429 (`RESOURCE_EXHAUSTED`) with its
-    /// headers. A handler of axum or tonic can return that with `?`.
-    pub fn or_reject(self) -> Result<Self, Rejection> {
-        if self.is_allowed() {
-            return Ok(self);
-        }
-        let headers = HeaderFormat::default().render(&self.usages);
-        Err(self.into_rejection(headers))
     }
 
     /// The quota that refused the request. Among several, the one that takes longest to have room.
@@ -216,13 +198,6 @@ impl Decision {
             }
         }
     }
-
-    pub(super) fn into_rejection(self, headers: Headers) -> Rejection {
-        Rejection::new(RejectionKind::RateLimited, "too many requests")
-            .with_retry_after(self.retry_after().unwrap_or_default())
-            .with_headers(headers)
-            .with_reason(self)
-    }
 }
 
 impl Labelled for Decision {
@@ -238,24 +213,12 @@ impl Labelled for Decision {
     }
 }
 
-impl Rejection {
-    /// The decision by which a rate limit refused the request. [`Decision::refused_by`] names the quota.
-    pub fn decision(&self) -> Option<&Decision> {
-        self.reason()
-    }
-}
-
-crate::compat::axum_extractor!(
-    Decision,
-    "the handler asks for a rate limit `Decision`, but no `RateLimitLayer` wraps its route"
-);
-
 #[cfg(feature = "testing")]
 impl Decision {
     /// The decision that allows a request and leaves `used` units of `quota` used, to call a
     /// handler without its layer. Settling it does nothing. A wrong quota is an error.
     pub fn allowed_for_test(quota: Quota, used: u64) -> Result<Self> {
-        let plan = Plan::new("test", "", &[quota], &Arc::default())?;
+        let plan = Plan::new("test", "", &[quota])?;
         let usage = |rule| Usage {
             reset_after: quota.window,
             ..Usage::new(rule, used)

@@ -6,24 +6,7 @@ use super::quota::{Algorithm, Quota};
 use crate::client::{KeyName, Keyspace, Redis, Script, millis, unescape};
 use crate::error::Result;
 
-static INSPECT: Script = Script::new(concat!(
-    include_str!("../client/clock.lua"),
-    include_str!("lua/prelude.lua"),
-    include_str!("lua/debt.lua"),
-    include_str!("lua/algorithms.lua"),
-    include_str!("lua/token_bucket.lua"),
-    include_str!("lua/fixed_window.lua"),
-    include_str!("lua/sliding_counter.lua"),
-    include_str!("lua/sliding_log.lua"),
-    include_str!("lua/inspect.lua"),
-));
-
-const ALGORITHMS: [Algorithm; 4] = [
-    Algorithm::TokenBucket,
-    Algorithm::FixedWindow,
-    Algorithm::SlidingLog,
-    Algorithm::SlidingCounter,
-];
+static INSPECT: Script = Script::new(lua!("rate_limit/lua/inspect.lua"));
 
 const BLOCK: char = 'b';
 const RATE: char = 'r';
@@ -91,7 +74,7 @@ impl Segment {
         let is_calendar = window.starts_with(char::is_alphabetic);
         let calendar = if is_calendar { "calendar " } else { "" };
         let quota: Quota = format!("1/{calendar}{window}").parse().ok()?;
-        let mut quotas = ALGORITHMS.into_iter().map(|it| quota.algorithm(it));
+        let mut quotas = Algorithm::ALL.into_iter().map(|it| quota.algorithm(it));
         let quota = quotas.find(|quota| quota.letter() == letter);
         (quota.is_some() || letter == BLOCK).then(|| Self {
             letter,

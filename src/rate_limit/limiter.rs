@@ -1,26 +1,25 @@
 //! The limiter that works without HTTP.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, RwLock};
 
-use super::fallback::Fallback;
-use super::leases::Leases;
-use super::plan::{Budget, ExtraKeys, Plan};
+use super::engine::decider::Decider;
+use super::engine::names::Twins;
+use super::engine::request::{Answer, Request};
+use super::local::fallback::Fallback;
+use super::local::leases::Leases;
+use super::local::refusals::Refusals;
+use super::local::spare_turns::SpareTurns;
 use super::quota::Quota;
-use super::refusals::Refusals;
-use super::request::{Answer, Request};
-use super::spare_turns::SpareTurns;
-use super::store::Store;
-use super::twins::Twins;
+use super::quota::plan::{Budget, Plan};
 use crate::client::{Batcher, KeyName, Keyspace, Redis};
 use crate::error::{Error, Result};
-use crate::middleware::LayerKeys;
+use crate::naming::LayerKeys;
 use crate::telemetry::LogThrottle;
 
 const DEFAULT_REFUSAL_TTL: Duration = Duration::from_secs(1);
@@ -45,15 +44,16 @@ const MAX_CHOSEN_PLANS: usize = 4096;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct RateLimiter(pub(super) Arc<Config>);
+pub struct RateLimiter(pub(super) Arc<Settings>);
 
 #[derive(Clone)]
-pub(super) struct Config {
+pub(super) struct Settings {
     pub(super) shared: Arc<Shared>,
     pub(super) refusal_ttl: Duration,
     pub(super) max_lease: Option<u64>,
     /// Each budget's own quotas, unless another was chosen.
     pub(super) fallback: Arc<Fallback>,
+    expects_chosen_plans: bool,
     mistake: Option<Error>,
 }
 
@@ -61,10 +61,12 @@ pub(super) struct Config {
 pub(super) struct Shared {
     pub(super) name: Arc<str>,
     keyspace: Keyspace,
-    batcher: Batcher<Store>,
+    batcher: Batcher<Decider>,
     plan: ArcSwap<Result<Arc<Plan>>>,
     /// The plans of quotas that requests chose for themselves.
     chosen_plans: RwLock<HashMap<Vec<Quota>, Arc<Plan>>>,
+    /// Whether a request has chosen its quotas yet.
+    has_chosen_plans: AtomicBool,
     /// Every plan that is in use, also those of routes.
     plans: Mutex<Vec<Weak<Plan>>>,
     pub(super) layer_keys: Arc<LayerKeys>,
@@ -72,25 +74,23 @@ pub(super) struct Shared {
     pub(super) refusals: Refusals,
     pub(super) leases: Leases,
     pub(super) spare_turns: SpareTurns,
-    pub(super) extra_keys: Arc<ExtraKeys>,
     pub(super) log: LogThrottle,
 }
 
 impl RateLimiter {
     /// A limiter with one quota, or with up to 16 of different windows that must all have room.
     pub fn new(redis: &Redis, name: &str, quotas: impl IntoIterator<Item = Quota>) -> Self {
-        Self::with_store(Store::new(redis), name, &Vec::from_iter(quotas))
+        Self::with_decider(Decider::new(redis), name, &Vec::from_iter(quotas))
     }
 
-    pub(super) fn with_store(store: Store, name: &str, quotas: &[Quota]) -> Self {
-        let extra_keys = Arc::default();
-        let keyspace = Keyspace::new(&store.redis, "rate1", name);
-        let plan = Plan::new(name, "", quotas, &extra_keys);
+    pub(super) fn with_decider(decider: Decider, name: &str, quotas: &[Quota]) -> Self {
+        let keyspace = Keyspace::new(&decider.redis, "rate1", name);
+        let plan = Plan::new(name, "", quotas);
         let shared = Shared {
             name: name.into(),
-            layer_keys: LayerKeys::of(&store.redis, &keyspace),
+            layer_keys: LayerKeys::of(&decider.redis, &keyspace),
             keyspace,
-            batcher: Batcher::new(store),
+            batcher: Batcher::new(decider),
             plans: Mutex::new(plan.iter().map(Arc::downgrade).collect()),
             plan: ArcSwap::from_pointee(plan),
             twins: Twins::default(),
@@ -98,14 +98,15 @@ impl RateLimiter {
             refusals: Refusals::default(),
             leases: Leases::default(),
             spare_turns: SpareTurns::default(),
-            extra_keys,
+            has_chosen_plans: AtomicBool::new(false),
             log: LogThrottle::default(),
         };
-        Self(Arc::new(Config {
+        Self(Arc::new(Settings {
             shared: Arc::new(shared),
             refusal_ttl: DEFAULT_REFUSAL_TTL,
             max_lease: None,
             fallback: Arc::default(),
+            expects_chosen_plans: false,
             mistake: None,
         }))
     }
@@ -188,21 +189,13 @@ impl RateLimiter {
     }
 
     pub(super) fn new_plan(&self, route: &str, quotas: &[Quota]) -> Result<Arc<Plan>> {
-        let plan = Plan::new(self.name(), route, quotas, &self.0.shared.extra_keys)?;
+        let plan = Plan::new(self.name(), route, quotas)?;
         let mut plans = self.0.shared.plans.lock();
         if plans.len() == plans.capacity() {
             plans.retain(|other| other.strong_count() > 0);
         }
         plans.push(Arc::downgrade(&plan));
         Ok(plan)
-    }
-
-    pub(super) fn expect_pauses(&self) {
-        let blocks = &self.0.shared.extra_keys.blocks;
-        // Reading first leaves the cache line shared.
-        if !blocks.load(Relaxed) {
-            blocks.store(true, Relaxed);
-        }
     }
 
     /// Forgets what has been counted under `name`, by every plan that is in use.
@@ -223,8 +216,14 @@ impl RateLimiter {
         unlinked
     }
 
-    pub(super) fn expect_plan_changes(&self) {
-        self.0.shared.extra_keys.rates.store(true, Relaxed);
+    pub(super) fn expecting_chosen_plans(mut self) -> Self {
+        Arc::make_mut(&mut self.0).expects_chosen_plans = true;
+        self
+    }
+
+    /// Whether a key may meet several plans.
+    pub(super) fn changes_plans(&self) -> bool {
+        self.0.expects_chosen_plans || self.0.shared.has_chosen_plans.load(Relaxed)
     }
 
     /// The plan of the `chosen` quotas, or the limiter's own if there are none.
@@ -240,7 +239,7 @@ impl RateLimiter {
             return Ok(Arc::clone(plan));
         }
         let plan = self.new_plan("", chosen)?;
-        self.expect_plan_changes();
+        shared.has_chosen_plans.store(true, Relaxed);
         let mut plans = shared.chosen_plans.write();
         if plans.len() >= MAX_CHOSEN_PLANS {
             plans.clear();
@@ -255,12 +254,7 @@ impl RateLimiter {
     }
 }
 
-impl fmt::Debug for RateLimiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let quotas = (self.plan_for(&[])).map(|plan| Vec::from_iter(plan.quotas()));
-        f.debug_struct("RateLimiter")
-            .field("name", self.name())
-            .field("quotas", &quotas)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(RateLimiter, |it|
+    name: it.name(),
+    quotas: it.plan_for(&[]).map(|plan| Vec::from_iter(plan.quotas())),
+);

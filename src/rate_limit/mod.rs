@@ -1,45 +1,23 @@
 #![doc = manual!("rate-limit")]
 
+// A `limiter` holds each key to a `quota`. An `attempt` on it, or a request in the `layer`, goes to
+// the `engine`. That answers from what is `local` if it can, and otherwise runs a script in `lua/`.
+// The result is a `decision`, with the `usage` of each quota.
+
 mod attempt;
-mod calendar;
-mod charge;
-mod config;
 mod decision;
-mod fallback;
-mod headers;
+mod engine;
 #[cfg(feature = "inspect")]
 pub(crate) mod inspect;
 mod layer;
-mod leases;
 mod limiter;
-mod local_map;
-#[cfg(all(test, feature = "testing"))]
-mod model_tests;
-mod names;
-mod notation;
-mod plain_buckets;
-mod plan;
-mod policy;
+mod local;
 mod quota;
-mod refusals;
-mod request;
-mod reservation;
-mod response;
-mod routes;
-mod service;
-mod share;
-mod spare_turns;
-mod store;
-mod twins;
-mod upstream;
 mod usage;
-mod waiting;
 
 pub use attempt::Attempt;
 pub use decision::{Basis, Decision};
-pub use headers::HeaderFormat;
-pub use layer::RateLimitLayer;
+pub use layer::{HeaderFormat, RateLimitLayer, RateLimitService};
 pub use limiter::RateLimiter;
 pub use quota::{Algorithm, Quota};
-pub use service::RateLimitService;
 pub use usage::Usage;

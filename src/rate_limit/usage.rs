@@ -1,14 +1,13 @@
 //! How one quota stands.
 
-use std::fmt;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
-use super::plan::Rule;
 use super::quota::Quota;
+use super::quota::plan::Rule;
 
 /// How one quota stands after a decision.
 #[derive(Clone)]
@@ -112,15 +111,11 @@ pub(super) fn keep_tighter(usages: &mut Usages, more: Usages) {
     }
 }
 
-impl fmt::Debug for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Usage")
-            .field("name", &self.name())
-            .field("quota", &format_args!("{}", self.quota()))
-            .field("used", &self.used)
-            .field("remaining", &self.remaining)
-            .field("reset_after", &self.reset_after)
-            .field("retry_after", &self.retry_after())
-            .finish()
-    }
-}
+debug_fields!(Usage, |it|
+    name: it.name(),
+    quota: it.quota().to_string(),
+    used: it.used,
+    remaining: it.remaining,
+    reset_after: it.reset_after,
+    retry_after: it.retry_after(),
+);

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 use super::lease::{Grant, Holding};
 use crate::error::Result;
 use crate::lease::Kind;
-use crate::middleware::Names;
+use crate::naming::Names;
 
 pub(crate) struct Granted(pub(crate) Grant, pub(crate) Box<dyn Holding>);
 

@@ -18,9 +18,10 @@ use crate::lock::request::{OnLoss, serve};
 use crate::lock::semaphore::Semaphore;
 use crate::lock::taken::{Demand, Taken};
 use crate::middleware::{
-    Hiding, OnFailure, Rejection, RejectionKind, ResponseBody, ResponseFuture, StoredKey,
-    await_keys, layer_service, pending_keys, take_ready,
+    OnFailure, Rejection, RejectionKind, ResponseBody, ResponseFuture, await_keys, layer_service,
+    pending_keys, take_ready,
 };
+use crate::naming::{Hiding, StoredKey};
 
 /// Nobody knows when a permit will come free.
 const RETRY_AFTER: Duration = Duration::from_secs(1);

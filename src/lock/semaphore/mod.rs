@@ -17,7 +17,7 @@ use crate::lease::held::{
     DEFAULT_LEASE, FOREVER, Granted, LEASES, LeaseGuard, Watchdog, take_together,
 };
 use crate::lease::line::{self, Entry, EntryGuard, Store};
-use crate::middleware::{Hiding, LayerKeys};
+use crate::naming::{Hiding, LayerKeys};
 
 static SEMAPHORE: Kind = Kind {
     script: Script::new(concat!(

@@ -8,11 +8,11 @@ use http::header::{AUTHORIZATION, COOKIE, HOST, PROXY_AUTHORIZATION};
 use http::request::Parts;
 use http::uri::Authority;
 
-use super::secret::names_credential;
 use super::{Key, Nature, NoKey, Source, absent, invalid, push_text, set_up_wrongly, unidentified};
 use crate::middleware::client_ip::ClientIp;
-use crate::middleware::path::{canonicalise, original_uri, push_path, route};
+use crate::middleware::path::{original_uri, route};
 use crate::middleware::rejection::{Rejection, RejectionKind};
+use crate::naming::{canonicalise, names_credential, push_path};
 
 impl Key {
     /// One key for all requests: the text `global`.

@@ -3,8 +3,6 @@
 mod awaited;
 mod content;
 mod head;
-mod layer_keys;
-mod secret;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -19,14 +17,12 @@ pub(crate) use awaited::{await_keys, lookup_failed, pending_keys};
 use http::HeaderValue;
 use http::header::WWW_AUTHENTICATE;
 use http::request::Parts;
-pub(crate) use layer_keys::{LayerKeys, Names};
-pub(crate) use secret::Hiding;
-pub(crate) use stored::StoredKey;
 
 use super::client_ip::ClientIp;
 use super::rejection::{Rejection, RejectionKind};
 use crate::client::digest;
 use crate::error::Error;
+use crate::naming::{Hiding, StoredKey};
 
 /// The part of a request that a layer counts, locks or caches by.
 ///

@@ -2,23 +2,12 @@
 
 use std::net::IpAddr;
 
-use super::secret::Hiding;
 use super::{Form, Key, Nature, Source};
 use crate::client::digest;
+use crate::naming::{Hiding, LayerKey, StoredKey};
 
-/// A key as it stands in a name in Redis.
-#[derive(Clone, PartialEq)]
-pub(crate) struct StoredKey {
-    pub(crate) name: Vec<u8>,
-    /// The same key with its secret in clear, or the reverse. Layers use one and plain types the
-    /// other, so whatever Redis has under this name counts too. Nothing is begun there.
-    pub(crate) other_name: Option<Vec<u8>>,
-}
-
-impl Key {
-    /// What a request with the key `known` may be stored as, the likeliest first. There are
-    /// several where either side of an `or` could have given it.
-    pub(crate) fn stored_as(&self, known: &[u8], hiding: Hiding) -> Vec<StoredKey> {
+impl LayerKey for Key {
+    fn stored_as(&self, known: &[u8], hiding: Hiding) -> Vec<StoredKey> {
         let hidden = self.spell(known, Form::Hidden(hiding));
         let pairs = hidden.into_iter().zip(self.spell(known, Form::Clear));
         let stored = |(name, clear): (Vec<u8>, Vec<u8>)| StoredKey {
@@ -27,7 +16,9 @@ impl Key {
         };
         pairs.map(stored).collect()
     }
+}
 
+impl Key {
     /// Empty if no request can have this key.
     fn spell(&self, known: &[u8], form: Form) -> Vec<Vec<u8>> {
         match &self.0 {

@@ -1,11 +1,10 @@
 -- Decides a batch of requests in order, each all or nothing, and then writes each key that changed.
---
--- KEYS     For each rule of each request: its counter, then its block and its rate if it has them.
+-- KEYS:    For each rule of each request: its counter, then its block and its rate if it has them.
 --          After the rules of a settlement, its receipt.
--- ARGV[1]  The rules, each packed as '<c1ddddBB': the algorithm's letter, the capacity, the window,
+-- ARGV: 1  The rules, each packed as '<c1ddddBB': the algorithm's letter, the capacity, the window,
 --          the nanoseconds in which a bucket gains a unit or the end of a calendar's period, the
 --          block period or 0, and whether it has a block and a rate.
--- ARGV[2]  The requests, each packed as '<c1dH': the operation, its parameter and its number of
+-- ARGV: 2  The requests, each packed as '<c1dH': the operation, its parameter and its number of
 --          rules; then as '<Hd' for each rule its index in ARGV[1], from 0, and the units.
 --            c  check: the parameter is the number of identical requests
 --            p  peek
@@ -16,18 +15,19 @@
 --            l  lease up to that many units: the parameter is for how long
 --            b  block: the parameter is for how long
 --          A receipt holds the units still to be settled, so that a repeated call counts nothing twice.
--- ARGV[3], ARGV[4]  With calendar quotas: from when and until when their periods are current.
--- Reply    Doubles, packed into one string. First the time, and nothing else if a period is not
+-- ARGV: 3, 4  With calendar quotas: from when and until when their periods are current.
+-- Reply:   Doubles, packed into one string. First the time, and nothing else if a period is not
 --          current. Then for each request the number of requests granted, units leased or units left
 --          to refund in another call, or -1 if a key holds something else; and unless -1, the
 --          microseconds of the lease or until the turn, and for each rule the room, the time until
 --          there is more, the time until the request would fit, and the time that the block has left.
+-- Includes: rate_limit/lua/now.lua, rate_limit/lua/algorithms/all.lua, rate_limit/lua/operations.lua
+
 local pack, unpack_at = struct.pack, struct.unpack
 if ARGV[3] and (now < tonumber(ARGV[3]) or now >= tonumber(ARGV[4])) then return pack('<d', now) end
 
 local RECEIPT_TTL = 180000
 local values = redis.call('MGET', unpack(KEYS))
-local builders = { t = token_bucket, f = fixed_window, k = fixed_window, c = sliding_counter, l = sliding_log }
 local algorithms, rules, counters, blocks, receipts = {}, {}, {}, {}, {}
 
 local function load_rule(index)

@@ -1,9 +1,10 @@
 -- Reads counters without their limits, which Redis does not hold. It changes nothing.
--- KEYS   for each counter: its key, and that of a bucket's rate
--- ARGV   for each counter: its letter, and its window in ms
--- Reply  for each counter: the ms until nothing is in use, or 0 if nothing is; the units in use, or -1
+-- KEYS:  for each counter: its key, and that of a bucket's rate
+-- ARGV:  for each counter: its letter, and its window in ms
+-- Reply: for each counter: the ms until nothing is in use, or 0 if nothing is; the units in use, or -1
 --        if they cannot be told
-local builders = { t = token_bucket, f = fixed_window, k = fixed_window, c = sliding_counter, l = sliding_log }
+-- Includes: rate_limit/lua/now.lua, rate_limit/lua/algorithms/all.lua
+
 local values, reply = redis.call('MGET', unpack(KEYS)), {}
 
 for i = 1, #KEYS, 2 do

@@ -1,4 +1,5 @@
--- Part of the general script: what one request does to its counters. decide.lua lists the operations.
+-- What one request does to its counters. decide.lua lists the operations.
+-- Includes: rate_limit/lua/now.lua
 
 -- The request being decided: its number, and for each of its rules the units, the counter and the block.
 local request, count, own_rules, own_units, own_counters, own_blocks = 0, 0, {}, {}, {}, {}

@@ -1,10 +1,12 @@
 -- Decides the usual batch: checks of distinct keys, at one cost, against one token bucket without a
--- block period. It follows prelude.lua and debt.lua, and leaves the rest of the sums to the caller.
--- KEYS     The buckets, and then their blocks if an upstream may have paused them.
--- ARGV[1]  Packed as '<dddd': the capacity, the window, the nanoseconds in which a bucket gains a
+-- block period. It leaves the rest of the sums to the caller.
+-- KEYS:    The buckets, and then their blocks if an upstream may have paused them.
+-- ARGV:    Packed as '<dddd': the capacity, the window, the nanoseconds in which a bucket gains a
 --          unit, and the cost; then as '<d' the number of identical requests for each key.
--- Reply    Packed as '<d': each bucket's debt before the checks, and then the time. Or nil, with
+-- Reply:   Packed as '<d': each bucket's debt before the checks, and then the time. Or nil, with
 --          nothing written, if a key holds something else or a bucket is paused.
+-- Includes: rate_limit/lua/now.lua, rate_limit/lua/algorithms/debt.lua
+
 local debts, packed = redis.call('MGET', unpack(KEYS)), ARGV[1]
 local count = #packed / 8 - 4
 for i = count + 1, #KEYS do

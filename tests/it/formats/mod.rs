@@ -30,6 +30,8 @@ mod queue_upkeep;
 mod rate_limit;
 #[cfg(feature = "rate-limit")]
 mod rate_limit_billing;
+#[cfg(feature = "rate-limit")]
+mod rate_limit_secret;
 #[cfg(feature = "session")]
 mod session;
 #[cfg(feature = "session")]

@@ -58,10 +58,11 @@ async fn a_refusal_stands_while_redis_cannot_be_asked() {
         assert!(decision.retry_after() > Some(Duration::from_secs(3600)));
     }
     // Redis never refused these.
-    assert!(daily.check("spent").await.is_err());
-    assert!(daily.attempt("forgiven").cost(2).check().await.is_err());
+    assert!(daily.check("spent").await.unwrap_err().is_outage());
+    let forgiven = daily.attempt("forgiven").cost(2).check();
+    assert!(forgiven.await.unwrap_err().is_outage());
     eventually("the refusal ends", async || {
-        brief.check("spent").await.is_err()
+        brief.check("spent").await.is_err_and(|it| it.is_outage())
     })
     .await;
 }

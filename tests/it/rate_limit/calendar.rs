@@ -142,7 +142,7 @@ async fn quotas_come_from_a_lookup_by_the_key() {
             tokio::task::yield_now().await;
             match &key[..] {
                 b"/a" => Ok(Some(Quota::per_calendar_year(2))),
-                b"/b" => Err("the database is down"),
+                b"/b" => Err(anyhow::anyhow!("the database is down")),
                 _ => Ok(None),
             }
         }

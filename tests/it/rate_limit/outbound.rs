@@ -23,7 +23,7 @@ use tower::layer::util::Identity;
 use tower::{Layer, Service, ServiceExt};
 
 use crate::support::grpc::{GREET, Text, greeter, serve};
-use crate::support::{Backend, FaultProxy, Link, Site, eventually};
+use crate::support::{Admin, Backend, FaultProxy, Link, Site, eventually};
 
 /// A third party that notes when each call came.
 struct Upstream {
@@ -244,4 +244,19 @@ async fn a_cache_in_front_spares_the_quota_of_all_instances() {
         assert!(redis.shutdown(crate::support::PATIENCE).await.is_complete());
     }
     assert_eq!(upstream.calls.lock().len(), 1);
+}
+
+#[tokio::test]
+async fn a_builder_call_leaves_other_clones_as_they_were() {
+    let backend = Backend::shared();
+    let serving = limit(&backend.connect().await, Quota::per_day(9));
+    let _outbound = serving.clone().outbound();
+    let _choosing = serving.clone().quotas_from(|_| Quota::per_day(5));
+    let key = |end: &str| format!("{}:rate1:upstream:{{k}}:{end}", backend.prefix());
+    backend.run(("SET", key("b1d"), "4102444800000"));
+
+    let site = super::site(serving).await;
+    assert_eq!(site.get("/").send().await.status, 200, "it obeys a pause");
+    assert!(backend.query::<bool>(("EXISTS", key("t1d"))));
+    assert!(!backend.query::<bool>(("EXISTS", key("r1d"))));
 }

@@ -84,7 +84,8 @@ fn a_wrong_quota_names_its_cause() {
         assert!(error.to_string().contains(cause), "{text}: {error}");
     }
     for window in [Duration::MAX, Duration::from_micros(1500)] {
-        assert!(Quota::new(u64::MAX, window).validate().is_err());
+        let error = Quota::new(u64::MAX, window).validate().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config);
     }
 }
 

@@ -159,7 +159,8 @@ async fn bare_hyper_finds_the_decision_in_the_extensions() {
 async fn set_up_mistakes_are_loud() {
     let redis = Backend::shared().connect().await;
     let layer = RateLimitLayer::new(&redis, "api", Quota::new(1, Duration::ZERO), Key::global());
-    assert!(layer.clone().validate().is_err());
+    let mistake = layer.clone().validate().unwrap_err();
+    assert_eq!(mistake.kind(), redis_layers::ErrorKind::Config);
     assert_eq!(statuses(&site(layer).await, &["/"]).await, [500]);
 
     let unwrapped = Site::axum(Router::new().route("/", get(async |_: Decision| ()))).await;

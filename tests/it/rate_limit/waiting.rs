@@ -132,7 +132,8 @@ async fn callers_who_give_up_do_not_lengthen_the_line() {
         let last = start_waiting(&there);
         until_next_turn(&there, 3).await;
         first.abort();
-        assert!(first.await.is_err() && redis.shutdown(PATIENCE).await.is_complete());
+        assert!(first.await.unwrap_err().is_cancelled());
+        assert!(redis.shutdown(PATIENCE).await.is_complete());
         assert_eq!(next_turn(&there).await, 3);
         let next = [(); 2].map(|()| start_waiting(&here));
         until_next_turn(&there, 4).await;

@@ -1,0 +1,189 @@
+//! Finds the route whose quotas apply to a request.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use http::request::Parts;
+
+use crate::error::Error;
+use crate::middleware::original_uri;
+use crate::naming::push_path;
+use crate::rate_limit::quota::plan::Plan;
+use crate::{host, middleware};
+
+#[derive(Default)]
+pub(super) struct Routes {
+    as_written: HashMap<String, Arc<Plan>>,
+    /// Those without parameters, spelled as `Key::path` does.
+    paths: HashMap<Vec<u8>, Arc<Plan>>,
+    /// Those with parameters, the most specific first.
+    templates: Vec<(Vec<Segment>, Arc<Plan>)>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Segment {
+    Literal(Vec<u8>),
+    /// A parameter between two texts.
+    Affixed(String, String),
+    Parameter,
+    /// A catch-all after a text.
+    Rest(String),
+}
+
+impl Routes {
+    pub(super) fn is_empty(&self) -> bool {
+        self.as_written.is_empty()
+    }
+
+    pub(super) fn get(&self, route: &str) -> Option<&Arc<Plan>> {
+        self.as_written.get(route)
+    }
+
+    /// The error says why the route could never apply.
+    pub(super) fn add(&mut self, route: &str, plan: Arc<Plan>) -> Result<(), &'static str> {
+        let segments = parse(route)?;
+        if self
+            .as_written
+            .insert(route.into(), Arc::clone(&plan))
+            .is_some()
+        {
+            return Err("it is listed twice");
+        }
+        if segments
+            .iter()
+            .all(|segment| matches!(segment, Segment::Literal(_)))
+        {
+            self.paths.entry(normal(route)).or_insert(plan);
+            return Ok(());
+        }
+        match self
+            .templates
+            .binary_search_by(|(known, _)| known.cmp(&segments))
+        {
+            Ok(_) => return Err("it is listed twice, with other names for its parameters"),
+            Err(at) => self.templates.insert(at, (segments, plan)),
+        }
+        Ok(())
+    }
+
+    /// Inside `nest`, a route may be written with or without the prefix.
+    pub(super) fn find(&self, request: &Parts) -> Result<Option<&Arc<Plan>>, Error> {
+        if self.is_empty() {
+            return Ok(None);
+        }
+        host::check_path(request)?;
+        let (route, path) = (middleware::route(request), original_uri(request).path());
+        let is_in_router = host::original_uri(request).is_some();
+        Ok(self.find_as(route, path, is_in_router).or_else(|| {
+            let inner_path = request.uri.path();
+            let prefix = path.strip_suffix(inner_path);
+            let prefix = prefix.or((inner_path == "/").then_some(path))?;
+            let depth = prefix.matches('/').count();
+            let inner_route = route.map(|route| {
+                let start = route.match_indices('/').nth(depth);
+                start.map_or("/", |(start, _)| &route[start..])
+            });
+            (depth > 0).then(|| self.find_as(inner_route, inner_path, is_in_router))?
+        }))
+    }
+
+    fn find_as(&self, route: Option<&str>, path: &str, is_in_router: bool) -> Option<&Arc<Plan>> {
+        let written = route.and_then(|route| self.get(route));
+        written.or_else(|| self.get(path)).or_else(|| {
+            let path = normal(path);
+            let routed = route.filter(|route| is_in_router && !route.is_empty());
+            self.paths
+                .get(&path)
+                .or_else(|| self.template_for(routed, &path))
+        })
+    }
+
+    /// A router knows best, as `/orders/new` may be another route than `/orders/{id}`.
+    fn template_for(&self, routed: Option<&str>, path: &[u8]) -> Option<&Arc<Plan>> {
+        let mut templates = self.templates.iter().peekable();
+        templates.peek()?;
+        let found = match routed {
+            Some(route) => {
+                let segments = parse(route).ok()?;
+                templates.find(|(known, _)| *known == segments)
+            }
+            None => templates.find(|(known, _)| fits(known, path)),
+        };
+        found.map(|(_, plan)| plan)
+    }
+}
+
+fn normal(path: &str) -> Vec<u8> {
+    let mut normal = Vec::with_capacity(path.len());
+    push_path(&mut normal, path);
+    normal
+}
+
+fn parse(route: &str) -> Result<Vec<Segment>, &'static str> {
+    let rest = route.strip_prefix('/');
+    let rest = rest.ok_or("a route or gRPC method starts with a slash")?;
+    let segments: Vec<Segment> = rest.split('/').map(segment).collect::<Result<_, _>>()?;
+    let mut before_last = segments.iter().rev().skip(1);
+    if before_last.any(|segment| matches!(segment, Segment::Rest(_))) {
+        return Err("`{*rest}` can only end a route");
+    }
+    Ok(segments)
+}
+
+fn segment(text: &str) -> Result<Segment, &'static str> {
+    const SYNTAX: &str = "write a parameter as `{id}`, and the rest of a path as `{*rest}`";
+    if text.contains(['?', '#']) || text.contains(char::is_whitespace) {
+        return Err("a route has no method, query, fragment or space");
+    }
+    // Doubled braces are axum's way to write plain ones.
+    let unescaped = text.replace("{{", "%7B").replace("}}", "%7D");
+    let is_plain = |text: &str| !text.contains(['{', '}', '*', '<', '>']);
+    let Some((before, rest)) = unescaped.split_once('{') else {
+        let is_foreign = text.starts_with(':') || (text.starts_with('[') && text.ends_with(']'));
+        if is_foreign || !is_plain(&unescaped) {
+            return Err(SYNTAX);
+        }
+        return Ok(Segment::Literal(
+            normal(&format!("/{unescaped}")).split_off(1),
+        ));
+    };
+    let (name, after) = rest.split_once('}').ok_or(SYNTAX)?;
+    let bare_name = name.strip_prefix('*').unwrap_or(name);
+    if bare_name.is_empty() || ![before, bare_name, after].into_iter().all(is_plain) {
+        return Err(SYNTAX);
+    }
+    match (name.starts_with('*'), before, after) {
+        (true, _, "") => Ok(Segment::Rest(before.into())),
+        (true, ..) => Err(SYNTAX),
+        (false, "", "") => Ok(Segment::Parameter),
+        (false, ..) => Ok(Segment::Affixed(before.into(), after.into())),
+    }
+}
+
+fn fits(template: &[Segment], path: &[u8]) -> bool {
+    let mut unread = Some(path.get(1..).unwrap_or_default());
+    for segment in template {
+        let Some(rest) = unread else {
+            return false;
+        };
+        let mut halves = rest.splitn(2, |&byte| byte == b'/');
+        let text = halves.next().unwrap_or_default();
+        unread = halves.next();
+        let is_match = match segment {
+            Segment::Literal(literal) => text == literal,
+            Segment::Parameter => !text.is_empty(),
+            Segment::Affixed(before, after) => {
+                let value = text.strip_prefix(before.as_bytes());
+                let value = value.and_then(|value| value.strip_suffix(after.as_bytes()));
+                value.is_some_and(|value| !value.is_empty())
+            }
+            Segment::Rest(before) => {
+                return rest.len() > before.len() && rest.starts_with(before.as_bytes());
+            }
+        };
+        if !is_match {
+            return false;
+        }
+    }
+    unread.is_none()
+}
