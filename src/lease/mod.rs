@@ -5,7 +5,7 @@
 //!
 //! ```text
 //!          try               granted                 last guard goes
-//! Entry ----------------------------------> Lease -------------------> released
+//! Ticket ----------------------------------> Lease -------------------> released
 //!   | wait                          ^       |   ^
 //!   v                               |       +---+ renewed by the watchdog
 //! in line, renewing its position ---+       |
@@ -14,11 +14,11 @@
 //! removed
 //! ```
 //!
-//! `line` is the part in Redis. An `Entry` is one attempt at one key, and a script decides which
-//! entries hold that key. An `EntryGuard` removes its entry however the attempt ends.
+//! `line` is the part in Redis. A `Ticket` is one attempt at one key, and a script decides which
+//! tickets hold that key. A `TicketGuard` removes its ticket however the attempt ends.
 //!
 //! `held` is the part in this process. A `Lease` knows nothing of scripts: it renews and releases
-//! through the trait `Holding`, behind which is one entry, or one on each server of a Redlock.
+//! through the trait `Holding`, behind which is one ticket, or one on each server of a Redlock.
 
 #[cfg(feature = "lock")]
 pub(crate) mod held;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::locker::Locker;
-use super::status::{LockStatus, status_of};
+use super::locker::handle::Locker;
+use super::locker::status::{LockStatus, status_of};
 use super::{Election, Semaphore};
 use crate::client::{KeyName, Keyspace, Redis};
 use crate::error::{Error, Result};
@@ -43,9 +43,9 @@ impl Locker {
 
     pub(crate) async fn inspect(&self, part: Part<'_>) -> Result<LockStatus> {
         let store = self.only_store().ok_or_else(Error::unexpected_reply)?;
-        let mut entry = store.entry(b"", "", Duration::ZERO);
-        entry.key = part.key_in(&store.keyspace);
-        status_of(store, &entry).await
+        let mut ticket = store.ticket(b"", "", Duration::ZERO);
+        ticket.key = part.key_in(&store.keyspace);
+        status_of(store, &ticket).await
     }
 }
 
@@ -58,9 +58,9 @@ impl Election {
 
 impl Semaphore {
     pub(crate) async fn inspect(&self, part: Part<'_>) -> Result<SemaphoreStatus> {
-        let mut entry = self.entry(b"", "");
-        entry.key = part.key_in(&self.store.keyspace);
-        let (in_use, waiting, limit) = self.store.inspect(&entry).await?;
+        let mut ticket = self.ticket(b"", "");
+        ticket.key = part.key_in(&self.store.keyspace);
+        let (in_use, waiting, limit) = self.store.inspect(&ticket).await?;
         Ok(SemaphoreStatus {
             in_use,
             waiting,

@@ -1,31 +1,21 @@
 #![doc = manual!("lock")]
 
-mod concurrency;
+// A `locker` and a `semaphore` stand in the lines of `crate::lease`, each with its script in `lua`.
+// An `election` is a lock that candidates wait for, and a `layer` holds a lock or a permit for a request.
+
 mod election;
-mod guard;
 #[cfg(feature = "dashboard")]
 pub(crate) mod inspect;
-mod kind;
 mod layer;
 mod locker;
-mod multi;
-mod owner;
-mod redlock;
-mod replication;
-mod request;
 mod semaphore;
-mod service;
-mod status;
-mod taken;
-mod token;
 
-pub use concurrency::{ConcurrencyLayer, ConcurrencyService};
 pub use election::{Election, LeaderWatcher};
-pub use guard::{HeldLock, LockGuard};
-pub use layer::LockLayer;
-pub use locker::Locker;
-pub use multi::MultiLockGuard;
-pub use owner::LockOwner;
+pub use layer::concurrency::{ConcurrencyLayer, ConcurrencyService, HeldPermit};
+pub use layer::lock::{LockLayer, LockService};
+pub use locker::guard::{HeldLock, LockGuard};
+pub use locker::handle::Locker;
+pub use locker::multi::MultiLockGuard;
+pub use locker::owner::LockOwner;
+pub use locker::status::{LockHolder, LockStatus};
 pub use semaphore::{Permit, Semaphore};
-pub use service::LockService;
-pub use status::{LockHolder, LockStatus};

@@ -1,45 +1,26 @@
 #![doc = manual!("session")]
 
-mod cache_headers;
-mod config;
-mod cookie;
-mod cross_site;
-#[cfg(feature = "axum08")]
-mod current_user;
-#[cfg(feature = "idempotency")]
-mod detached;
-mod fields;
+// The `layer` finds a request's ID and begins a `visit`, which the handler uses through its `handle`.
+// The visit loads from the `store` at first use and saves there before the response leaves. `users`
+// lists and revokes sessions by user, and `tower` is all that knows of tower-sessions.
+
 mod handle;
-#[cfg(feature = "tower-sessions015")]
-mod import;
 mod layer;
-mod load;
-#[cfg(feature = "tower-sessions015")]
-mod migration;
-mod record;
-mod save;
-mod service;
-mod sign_in;
-mod state;
 mod store;
-mod token;
 #[cfg(feature = "tower-sessions015")]
-mod tower_store;
-mod transport;
+mod tower;
 mod users;
 mod visit;
 
-pub use self::cookie::{SameSite, SessionCookie};
-#[cfg(feature = "axum08")]
-pub use current_user::CurrentUser;
-#[cfg(feature = "idempotency")]
-pub(crate) use detached::saving_after;
+#[cfg(feature = "tower-sessions015")]
+pub use self::tower::{migration::Migration, store::TowerSessionStore};
 pub use handle::Session;
-pub use layer::SessionLayer;
-#[cfg(feature = "tower-sessions015")]
-pub use migration::Migration;
-pub use service::SessionService;
-pub use sign_in::SignIn;
-#[cfg(feature = "tower-sessions015")]
-pub use tower_store::TowerSessionStore;
+pub use handle::sign_in::SignIn;
+pub use layer::builder::SessionLayer;
+pub use layer::cookie::{SameSite, SessionCookie};
+#[cfg(feature = "axum08")]
+pub use layer::current_user::CurrentUser;
+#[cfg(feature = "idempotency")]
+pub(crate) use layer::detached::saving_after;
+pub use layer::service::SessionService;
 pub use users::{SessionInfo, Sessions};

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{self, BoxFuture};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::metrics::Metrics;
 use crate::client::retry;
 use crate::error::{Error, ErrorKind, Result};
+use crate::lease::kind::Metrics;
 use crate::lease::{keep_alive, trusted_until};
 
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(10);
@@ -266,5 +266,27 @@ impl Lease {
         }
         state.trusted_until = trusted_until(requested_at, self.length);
         Ok(Some(requested_at))
+    }
+}
+
+/// What Redis knows nothing of, and so cannot lose. It lives as long as the lease.
+pub(crate) struct InProcess<T>(pub(crate) T);
+
+impl<T: Send> Holding for InProcess<T> {
+    fn renew(&self) -> BoxFuture<'static, Result<bool>> {
+        Box::pin(future::ok(true))
+    }
+
+    fn release(self: Box<Self>) -> BoxFuture<'static, Result<bool>> {
+        Box::pin(future::ok(true))
+    }
+}
+
+#[cfg(feature = "testing")]
+impl Lease {
+    pub(crate) fn for_test(kind: &'static crate::lease::Kind, fence: u64) -> Arc<Self> {
+        let grant = Grant::new(fence, Instant::now(), FOREVER);
+        let metrics = Metrics::new(kind, "test");
+        Self::new(grant, Box::new(InProcess(())), FOREVER, FOREVER, &metrics)
     }
 }

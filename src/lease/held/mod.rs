@@ -1,14 +1,14 @@
 //! A granted lease in this process: its guards, its renewal and the signal of its loss.
+//!
+//! The `watchdog` starts a `lease` from a grant and has it renewed, until its last `guard` goes.
+//! Several grants can be held `together` as one.
 
 mod guard;
 mod lease;
-mod metrics;
-#[cfg(feature = "testing")]
-mod testing;
 mod together;
 mod watchdog;
 
 pub(crate) use guard::LeaseGuard;
-pub(crate) use lease::{DEFAULT_LEASE, FOREVER, Grant, Holding, LEASES, Lease};
+pub(crate) use lease::{DEFAULT_LEASE, FOREVER, Grant, Holding, InProcess, LEASES, Lease};
 pub(crate) use together::{Granted, take_together};
 pub(crate) use watchdog::Watchdog;

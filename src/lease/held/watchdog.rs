@@ -9,11 +9,11 @@ use tokio::time::{Instant, sleep};
 
 use super::guard::LeaseGuard;
 use super::lease::{Grant, Holding, Lease};
-use super::metrics::Metrics;
 use super::together::Granted;
 use crate::client::Redis;
 use crate::error::Result;
 use crate::lease::Kind;
+use crate::lease::kind::Metrics;
 use crate::telemetry::OperationSpan;
 
 /// A lease gets its task after one to two of these, which is before the shortest one needs it.

@@ -1,14 +1,14 @@
 //! Lines in Redis: taking a key at once or in order of arrival, and leaving nothing behind.
+//!
+//! The `lines` of one name issue a `ticket` for each attempt. `waiting` presents it until it holds its
+//! key, and each step goes to the `script` in a batch.
 
-mod entry;
-mod entry_guard;
+mod lines;
 mod script;
-mod store;
+mod ticket;
 mod waiting;
-mod wakeups;
 
-pub(crate) use entry::Entry;
-pub(crate) use entry_guard::{EntryGuard, shut_down};
+pub(crate) use lines::Lines;
 pub(crate) use script::{Action, Answer, LineScript, Request};
-pub(crate) use store::Store;
+pub(crate) use ticket::{Ticket, TicketGuard, shut_down};
 pub(crate) use waiting::acquire;

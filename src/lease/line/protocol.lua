@@ -3,7 +3,7 @@
 -- KEYS   the key of each step
 -- ARGV   1: the start of the wake-up channels' names
 --        2: packed as '<ddBB': the longest that a waiter stays in line without asking again, in ms;
---           the most entries in one line; 1 on a Cluster; 1 to try out PUBLISH if a step has to wait.
+--           the most tickets in one line; 1 on a Cluster; 1 to try out PUBLISH if a step has to wait.
 --           Then as '<c1d' for each step: t (try), w (wait), r (renew), l (leave) or i (inspect),
 --           and the lease in ms
 --        then the token of each step
@@ -13,6 +13,7 @@
 --        For each step: the fence if the token holds the key, or above 0 if it did until it left;
 --        {fence, turns to wait, ms that a holder has left} if it waits; a list for inspecting;
 --        else a code from below
+-- Includes: client/clock.lua
 
 local NOT_HELD, NO_MEMORY, UNKNOWN_FORMAT, LINE_FULL, SEND_AGAIN, TOO_MANY = 0, -1, -2, -3, -4, -5
 local MAX_PRUNED = 500

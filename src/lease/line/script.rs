@@ -1,13 +1,12 @@
 //! The requests and answers of `protocol.lua`.
 
-use std::sync::Arc;
-use std::sync::Once;
 use std::sync::atomic::{AtomicI8, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use redis::Value;
 
-use super::entry::Entry;
+use super::ticket::Ticket;
 use crate::client::{Batch, Call, Dedicated, Redis, millis};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Kind;
@@ -37,15 +36,15 @@ pub(crate) enum Action {
 
 pub(crate) struct Request {
     pub(crate) action: Action,
-    pub(crate) entry: Arc<Entry>,
-    /// Earlier entries for the same key, which leave first.
-    pub(crate) abandoned: Vec<Arc<Entry>>,
+    pub(crate) ticket: Arc<Ticket>,
+    /// Earlier tickets for the same key, which leave first.
+    pub(crate) abandoned: Vec<Arc<Ticket>>,
 }
 
 impl Request {
-    fn steps(&self) -> impl Iterator<Item = (Action, &Entry)> + Clone {
+    fn steps(&self) -> impl Iterator<Item = (Action, &Ticket)> + Clone {
         let leaving = self.abandoned.iter().map(|old| (Action::Leave, &**old));
-        leaving.chain([(self.action, &*self.entry)])
+        leaving.chain([(self.action, &*self.ticket)])
     }
 }
 
@@ -160,7 +159,7 @@ impl LineScript {
     /// Gives a reply for each step, in as many calls as that takes.
     pub(super) async fn run_steps(
         &self,
-        steps: &[(Action, &Entry)],
+        steps: &[(Action, &Ticket)],
         mut connection: Option<&mut Dedicated>,
     ) -> Result<Vec<Value>> {
         let mut replies = Vec::with_capacity(steps.len());
@@ -179,7 +178,7 @@ impl LineScript {
     /// Gives the replies to as many of the first `steps` as the script had time for.
     async fn call_once(
         &self,
-        steps: &[(Action, &Entry)],
+        steps: &[(Action, &Ticket)],
         connection: Option<&mut Dedicated>,
     ) -> Result<Vec<Value>> {
         let mut packed = Vec::with_capacity(18 + 9 * steps.len());
@@ -187,19 +186,19 @@ impl LineScript {
         packed.extend((MAX_LINE as f64).to_le_bytes());
         let tries_publishing = self.publishing.last_seen.load(Relaxed) != PUBLISH_WORKS;
         packed.extend([self.redis.is_cluster(), tries_publishing].map(u8::from));
-        for (action, entry) in steps {
+        for (action, ticket) in steps {
             packed.push(*action as u8);
-            packed.extend((millis(entry.lease) as f64).to_le_bytes());
-            if let Some(limit) = entry.limit() {
+            packed.extend((millis(ticket.lease) as f64).to_le_bytes());
+            if let Some(limit) = ticket.limit() {
                 packed.extend(f64::from(limit).to_le_bytes());
             }
         }
-        let keys = steps.iter().map(|(_, entry)| &entry.key);
+        let keys = steps.iter().map(|(_, ticket)| &ticket.key);
         let call = self
             .redis
             .script(&self.kind.script, keys)
             .arg(&self.channel_prefix);
-        let tokens = steps.iter().map(|(_, entry)| entry.token());
+        let tokens = steps.iter().map(|(_, ticket)| ticket.token());
         let call = tokens.fold(call.arg(&*packed), Call::arg);
         let reply = match connection {
             Some(connection) => Box::pin(call.run_on(connection, Duration::ZERO)).await?,

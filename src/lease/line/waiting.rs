@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::entry_guard::EntryGuard;
 use super::script::{Action, Answer, MAX_WAITER_TTL, Position};
-use crate::client::Backoff;
+use super::ticket::TicketGuard;
+use crate::client::{Backoff, Redis};
 use crate::error::{Error, Result};
 use crate::lease::held::{FOREVER, Grant};
+use crate::waiters::{Waiter, Waiters};
 
 /// Without wake-ups, a waiter pauses this long for each one ahead of it.
 const POLL_PAUSE: Duration = Duration::from_millis(5);
 
-pub(crate) async fn acquire(guard: &mut EntryGuard, wait: Duration) -> Result<Grant> {
+pub(crate) async fn acquire(guard: &mut TicketGuard, wait: Duration) -> Result<Grant> {
     guard.store.refuse_eviction().await?;
     if wait.is_zero() {
         try_once(guard).await
@@ -23,18 +24,18 @@ pub(crate) async fn acquire(guard: &mut EntryGuard, wait: Duration) -> Result<Gr
     }
 }
 
-async fn try_once(guard: &mut EntryGuard) -> Result<Grant> {
+async fn try_once(guard: &mut TicketGuard) -> Result<Grant> {
     let requested_at = Instant::now();
     match guard.enter(Action::Try).await? {
-        Answer::Held { fence } => Ok(Grant::new(fence, requested_at, guard.entry.lease)),
+        Answer::Held { fence } => Ok(Grant::new(fence, requested_at, guard.ticket.lease)),
         Answer::Refused(error) => Err(error),
         Answer::NotHeld | Answer::Waiting(_) => Err(guard.store.kind().busy()),
     }
 }
 
-async fn wait_in_line(guard: &mut EntryGuard, deadline: Instant) -> Result<Grant> {
-    let (store, lease) = (Arc::clone(&guard.store), guard.entry.lease);
-    let wakeup = store.wakeups.register(guard.entry.serial);
+async fn wait_in_line(guard: &mut TicketGuard, deadline: Instant) -> Result<Grant> {
+    let (store, lease) = (Arc::clone(&guard.store), guard.ticket.lease);
+    let wakeup = store.wakeups.register(guard.ticket.serial);
     let mut backoff = Backoff::new();
     // What the waiter has if the key is handed over: the rest of its time in line.
     let mut handover: Option<Grant> = None;
@@ -90,5 +91,30 @@ fn pause_at(position: Position, ttl: Duration, has_wakeups: bool) -> Duration {
         pause
     } else {
         pause.min(POLL_PAUSE * position.ahead.max(1))
+    }
+}
+
+/// A waiter's subject is the serial of its ticket. Its news is the latest fence with which Redis said
+/// that it holds the key.
+pub(super) fn wakeups(redis: &Redis, channel: String) -> Waiters {
+    Waiters::new(redis, channel.into(), |payload, wake| {
+        if let Some((serial, fence)) = parse(payload) {
+            wake(serial, fence);
+        }
+    })
+}
+
+/// Reads the serial and the fence from `token fence`.
+fn parse(payload: &[u8]) -> Option<(u64, u64)> {
+    let (_, rest) = str::from_utf8(payload).ok()?.split_once('.')?;
+    let (rest, fence) = rest.split_once(' ')?;
+    let serial = rest.split(|it: char| !it.is_ascii_digit()).next()?;
+    Some((serial.parse().ok()?, fence.parse().ok()?))
+}
+
+impl Waiter<'_> {
+    /// The fence tells this position in line from one that the same ticket had before, and lost.
+    pub(super) fn has_granted(&self, fence: u64) -> bool {
+        self.news() == fence
     }
 }

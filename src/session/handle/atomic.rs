@@ -5,10 +5,10 @@ use serde::de::DeserializeOwned;
 
 use super::{Session, decode, encode};
 use crate::error::{Error, ErrorKind, Result};
-use crate::session::cache_headers::Part;
-use crate::session::fields::too_large;
-use crate::session::state::State;
-use crate::session::store::{Taken, overflow};
+use crate::session::store::fields::too_large;
+use crate::session::store::operations::{Taken, overflow};
+use crate::session::visit::parts::Part;
+use crate::session::visit::state::State;
 
 const MAX_TAKE_ATTEMPTS: usize = 16;
 

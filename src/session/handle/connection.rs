@@ -11,10 +11,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Session;
 use crate::client::{KeyName, Topic};
 use crate::error::Result;
-use crate::session::visit::Visit;
+use crate::session::visit::shared::Visit;
 
-/// How often a session is checked although ends are announced. Redis announces no eviction, and
-/// the first release no logout.
+/// How often a session is checked although ends are announced. Redis announces no eviction.
 const CHECK_INTERVAL: Duration = Duration::from_secs(15);
 const CHECK_INTERVAL_UNSUBSCRIBED: Duration = Duration::from_secs(3);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);

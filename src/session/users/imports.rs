@@ -12,8 +12,8 @@ use std::time::Duration;
 use super::{CLOCK_MARGIN, INDEX, Sessions, member};
 use crate::client::millis;
 use crate::error::Result;
-use crate::session::cookie::MAX_COOKIE_LIFETIME;
-use crate::session::record::Record;
+use crate::session::layer::cookie::MAX_COOKIE_LIFETIME;
+use crate::session::store::record::Record;
 use crate::shutdown::Owner;
 
 const FLAG_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -24,24 +24,20 @@ const REFUSED: u8 = 0;
 const ADDED: u8 = 1;
 
 impl Sessions {
-    /// From now on, this process needs no flag to know of the migration.
-    pub(in crate::session) fn note_migration(&self) {
-        self.0.is_migrating.store(true, Relaxed);
-    }
-
     /// Sets the flag in the background, unless that was done lately.
     #[cfg(feature = "tower-sessions015")]
-    pub(in crate::session) fn announce_migration(&self) {
+    pub(crate) fn announce_migration(&self) {
         let (mut announced_at, now) = (
-            self.0.migration_announced_at.lock(),
+            self.store.migration_announced_at.lock(),
             tokio::time::Instant::now(),
         );
         if announced_at.is_some_and(|at| now - at < FLAG_RENEWAL_INTERVAL) {
             return;
         }
         *announced_at = Some(now);
-        let Self(store) = self.clone();
-        self.0.redis.spawn(Owner::Session, async move {
+        let store = std::sync::Arc::clone(&self.store);
+        store.has_served_migration.store(true, Relaxed);
+        self.store.redis.spawn(Owner::Session, async move {
             let call = store.redis.command("SET", &store.migration_key());
             if call
                 .arg((1, "PX", millis(FLAG_TTL)))
@@ -55,12 +51,12 @@ impl Sessions {
     }
 
     /// It sorts before every sign-in, so a cap on a user's sessions ends imported ones first.
-    pub(in crate::session) fn grant_for_import(&self) -> String {
-        format!("{:016}{}", 0, self.0.redis.unique_token())
+    pub(crate) fn grant_for_import(&self) -> String {
+        format!("{:016}{}", 0, self.store.redis.unique_token())
     }
 
     /// Adds an imported session to the user's index. False if the user's old sessions are barred.
-    pub(in crate::session) async fn admit(
+    pub(crate) async fn admit(
         &self,
         user: &str,
         record: &Record,
@@ -68,7 +64,10 @@ impl Sessions {
         max_per_user: Option<usize>,
     ) -> Result<bool> {
         let lifetime = millis(record.remaining()) + millis(CLOCK_MARGIN);
-        let call = self.0.redis.script(&INDEX, [&self.0.index_key(user)]);
+        let call = self
+            .store
+            .redis
+            .script(&INDEX, [&self.store.index_key(user)]);
         let call = call.arg(("import", member(&record.grant, public_id), lifetime));
         let outcome: u8 = call.run().await?;
         if let Some(max) = max_per_user.filter(|_| outcome == ADDED) {
@@ -79,8 +78,8 @@ impl Sessions {
 
     /// Must come before the index is read: an import is then either in it, or refused.
     pub(super) async fn bar_imports(&self, user: &str) -> Result<()> {
-        let store = &self.0;
-        if !store.is_migrating.load(Relaxed) {
+        let store = &self.store;
+        if !self.is_migrating && !store.has_served_migration.load(Relaxed) {
             let flag = store.redis.command("PTTL", &store.migration_key());
             if flag.run::<i64>().await? < 0 {
                 return Ok(());

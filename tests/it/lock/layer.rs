@@ -72,7 +72,8 @@ async fn a_disconnect_or_a_panic_frees_the_lock() {
     eventually("it is locked", async || !backend.keys().is_empty()).await;
     hanging.abort();
     until_no_keys(&backend).await;
-    assert!(site.post("/panic").try_send().await.is_err());
+    let broken = site.post("/panic").try_send().await;
+    assert!(broken.is_err_and(|error| error.is_incomplete_message()));
     until_no_keys(&backend).await;
 }
 

@@ -51,6 +51,15 @@ fn kind<T>(result: Result<T>) -> ErrorKind {
     result.err().expect("an error").kind()
 }
 
+#[track_caller]
+fn assert_cut_short<T>(body: hyper::Result<T>) {
+    let error = body.err().expect("an error");
+    assert!(
+        format!("{error:?}").starts_with("hyper::Error(Body"),
+        "{error:?}"
+    );
+}
+
 async fn until_no_keys(backend: &Backend) {
     eventually("no key is left", async || backend.keys().is_empty()).await;
 }

@@ -30,7 +30,7 @@ async fn cancelling_in_the_middle_of_acquiring_frees_the_lock() {
     let acquiring = spawn_waiter(&locker, "a");
     until_locked(&backend).await;
     acquiring.abort();
-    assert!(acquiring.await.is_err());
+    assert!(acquiring.await.unwrap_err().is_cancelled());
     proxy.set(Link::Healthy);
     until_no_keys(&backend).await;
 }

@@ -66,7 +66,7 @@ async fn a_longer_response_that_is_not_read_is_cut_short() {
         let unread = call.stream().await;
         assert_eq!(unread.status(), 200);
         until_no_keys(&backend).await;
-        assert!(soon("the break", unread.collect()).await.is_err());
+        assert_cut_short(soon("the break", unread.collect()).await);
     }
 }
 

@@ -116,7 +116,7 @@ async fn a_stream_that_fails_or_is_abandoned_frees_its_lock() {
     let backend = Backend::shared();
     let (_site, body, sender) = open_stream(&backend, LONG_LEASE).await;
     sender.send(Err("on purpose")).unwrap();
-    assert!(body.collect().await.is_err());
+    assert_cut_short(body.collect().await);
     assert!(backend.keys().is_empty());
 
     let (_site, body, _sender) = open_stream(&backend, LONG_LEASE).await;
@@ -129,11 +129,11 @@ async fn loss_breaks_a_stream_in_the_middle_or_at_its_end() {
     let backend = Backend::shared();
     let (_site, body, sender) = open_stream(&backend, SHORT_LEASE).await;
     backend.run(("DEL", redis_key(&backend, "/")));
-    assert!(soon("the break", body.collect()).await.is_err());
+    assert_cut_short(soon("the break", body.collect()).await);
     assert!(sender.is_closed());
 
     let (_site, body, sender) = open_stream(&backend, LONG_LEASE).await;
     backend.run(("DEL", redis_key(&backend, "/")));
     drop(sender);
-    assert!(soon("the break", body.collect()).await.is_err());
+    assert_cut_short(soon("the break", body.collect()).await);
 }

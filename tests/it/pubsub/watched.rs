@@ -193,7 +193,11 @@ async fn refused_writes_change_nothing() {
         ErrorKind::TooLarge
     );
     let restless = value.clone().refresh_interval(Duration::ZERO);
-    assert!(restless.clone().validate().is_err() && value.clone().validate().is_ok());
+    assert_eq!(
+        restless.clone().validate().unwrap_err().kind(),
+        ErrorKind::Config
+    );
+    value.clone().validate().unwrap();
     assert_eq!(
         restless.watch().await.unwrap_err().kind(),
         ErrorKind::Config
@@ -206,6 +210,7 @@ async fn refused_writes_change_nothing() {
     );
     backend.run(("CONFIG", "SET", "maxmemory", 0));
     backend.run(("ACL", "SETUSER", "default", "-publish"));
-    assert!(value.set(&3).await.is_err());
+    let refusal = value.set(&3).await.unwrap_err().kind();
+    assert!(matches!(refusal, ErrorKind::Config | ErrorKind::Redis));
     assert_eq!(value.get().await.unwrap(), Some(1));
 }

@@ -1,0 +1,151 @@
+//! One attempt at one key, which leaves Redis however it ends.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::lines::{Lines, PendingAnswer};
+use super::script::{Action, Answer};
+use crate::client::KeyName;
+use crate::error::{Error, ErrorKind, Result};
+use crate::lease::held::Holding;
+use crate::shutdown::{Owner, Work};
+
+pub(crate) struct Ticket {
+    pub(crate) key: KeyName,
+    pub(super) serial: u64,
+    pub(super) lease: Duration,
+    token: String,
+    longer_token: OnceLock<String>,
+    limit: Option<Arc<AtomicU32>>,
+}
+
+impl Ticket {
+    pub(super) fn new(key: KeyName, serial: u64, token: String, lease: Duration) -> Self {
+        Self {
+            key,
+            serial,
+            lease,
+            token,
+            longer_token: OnceLock::new(),
+            limit: None,
+        }
+    }
+
+    /// For a semaphore, whose script is told the current limit in each step.
+    pub(crate) fn with_limit(mut self, limit: Arc<AtomicU32>) -> Self {
+        self.limit = Some(limit);
+        self
+    }
+
+    pub(super) fn limit(&self) -> Option<u32> {
+        self.limit.as_ref().map(|limit| limit.load(Relaxed))
+    }
+
+    /// The ticket's name in Redis: `store.serial`, and then whatever its script needs to know of it.
+    /// The first part names the channel that wakes it.
+    pub(super) fn token(&self) -> &str {
+        self.longer_token.get().unwrap_or(&self.token)
+    }
+
+    /// Adds to the token, once, for a script that then knows the ticket by both names.
+    pub(crate) fn extend_token(&self, suffix: &str) {
+        self.longer_token
+            .get_or_init(|| format!("{}{suffix}", self.token));
+    }
+}
+
+/// Whenever it is dropped, also in the middle of a request, its ticket leaves Redis.
+pub(crate) struct TicketGuard {
+    pub(crate) store: Arc<Lines>,
+    pub(crate) ticket: Arc<Ticket>,
+    /// Kept here so that it outlives a cancelled caller, and the removal cannot overtake it.
+    unanswered: Option<PendingAnswer>,
+    is_in_redis: bool,
+    /// A request failed in a way that leaves open whether it ran, or will.
+    is_in_doubt: bool,
+    /// A process that exits now would leave the ticket to its lease.
+    _work: Work,
+}
+
+impl TicketGuard {
+    pub(crate) fn new(store: &Arc<Lines>, ticket: Ticket) -> Self {
+        Self {
+            store: Arc::clone(store),
+            ticket: Arc::new(ticket),
+            unanswered: None,
+            is_in_redis: false,
+            is_in_doubt: false,
+            _work: store.redis().tracker().begin(Owner::Lock),
+        }
+    }
+
+    pub(crate) fn is_in_redis(&self) -> bool {
+        self.is_in_redis
+    }
+
+    /// Tries for the key, or waits for it.
+    pub(crate) async fn enter(&mut self, action: Action) -> Result<Answer> {
+        let (store, ticket) = (Arc::clone(&self.store), Arc::clone(&self.ticket));
+        let request = Box::pin(async move { store.send(action, &ticket).await });
+        let answer = self.unanswered.insert(request).await;
+        self.note(&answer);
+        answer
+    }
+
+    fn note(&mut self, answer: &Result<Answer>) {
+        self.unanswered = None;
+        match answer {
+            Ok(Answer::Held { .. } | Answer::Waiting(_)) => self.is_in_redis = true,
+            Ok(Answer::NotHeld | Answer::Refused(_)) => {}
+            Err(error) => self.is_in_doubt |= error.may_have_run(),
+        }
+    }
+
+    /// Lets a request that nobody awaits any more run to its end.
+    pub(crate) fn detach(&mut self) {
+        if let Some(request) = self.unanswered.take() {
+            let task = self.store.redis().spawn(Owner::Lock, request);
+            self.unanswered = Some(Box::pin(async { task.await.map_err(shut_down)? }));
+        }
+    }
+
+    /// Says whether the ticket held its key until now.
+    pub(crate) async fn leave(mut self) -> Result<bool> {
+        if let Some(request) = &mut self.unanswered {
+            let answer = request.await;
+            self.note(&answer);
+        }
+        let answer = self.store.send(Action::Leave, &self.ticket);
+        let was_held = answer.await?.is_held()?;
+        self.is_in_redis = false;
+        Ok(was_held)
+    }
+}
+
+impl Holding for TicketGuard {
+    fn renew(&self) -> BoxFuture<'static, Result<bool>> {
+        let (store, ticket) = (Arc::clone(&self.store), Arc::clone(&self.ticket));
+        Box::pin(async move { store.send(Action::Renew, &ticket).await?.is_held() })
+    }
+
+    fn release(self: Box<Self>) -> BoxFuture<'static, Result<bool>> {
+        Box::pin(self.leave())
+    }
+}
+
+impl Drop for TicketGuard {
+    fn drop(&mut self) {
+        if self.is_in_redis || self.is_in_doubt || self.unanswered.is_some() {
+            let ticket = Arc::clone(&self.ticket);
+            self.store
+                .abandon(ticket, self.unanswered.take(), self.is_in_doubt);
+        }
+    }
+}
+
+pub(crate) fn shut_down(_: tokio::task::JoinError) -> Error {
+    Error::new(ErrorKind::Unavailable, "the runtime is shutting down").with_may_have_run(true)
+}

@@ -1,0 +1,100 @@
+//! What a request writes to a session, and the batches in which that is sent.
+
+use serde::Serialize;
+
+use super::fields::Changes;
+use super::record::{FIELD_MARK, KeptAlive};
+use crate::client::{Batch, KeyName, Redis, Replies, Script};
+use crate::error::{Error, ErrorKind, Result};
+
+static SAVE: Script = Script::new(lua!("session/lua/save.lua"));
+static SET: Script = Script::new(lua!("session/lua/set.lua"));
+
+/// One request's write. `save.lua` describes the parts.
+#[derive(Clone)]
+pub(crate) struct Save {
+    pub(crate) key: KeyName,
+    pub(crate) verifier: String,
+    pub(crate) max_size: usize,
+    pub(crate) changes: Changes,
+    pub(crate) plan: String,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize)]
+pub(crate) struct Plan<'a> {
+    pub(crate) clear: bool,
+    pub(crate) remembered: bool,
+    pub(crate) seen: bool,
+    pub(crate) if_absent: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) kept_alive: Option<KeptAlive>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) idle: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) verifier: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) before: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) lifetime: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) user: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) grant: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) label: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cookie: Option<&'a str>,
+}
+
+impl Plan<'_> {
+    pub(crate) fn encode(&self) -> Result<String> {
+        if *self == Self::default() {
+            return Ok(String::new());
+        }
+        serde_json::to_string(self)
+            .map_err(|cause| Error::caused_by(ErrorKind::Codec, "cannot encode the session", cause))
+    }
+}
+
+pub(crate) fn stored_name(name: &str) -> String {
+    [FIELD_MARK, name].concat()
+}
+
+pub(crate) struct Saves(pub(crate) Redis);
+
+impl Batch for Saves {
+    type Request = Save;
+    type Reply = i64;
+
+    const MAX_SIZE: usize = 64;
+
+    fn size(save: &Save) -> usize {
+        save.changes.cost() + save.plan.len()
+    }
+
+    async fn run(&self, saves: &mut [Save]) -> Result<Vec<i64>> {
+        let keys: Vec<&KeyName> = saves.iter().map(|save| &save.key).collect();
+        let sets_one = |save: &Save| {
+            let Changes { set, removed, .. } = &save.changes;
+            (set.len(), removed.len(), save.plan.len()) == (1, 0, 0) && !save.verifier.is_empty()
+        };
+        let is_usual = saves.iter().all(sets_one);
+        let mut call = self.0.script(if is_usual { &SET } else { &SAVE }, keys);
+        for save in saves.iter() {
+            let Changes { set, removed, .. } = &save.changes;
+            call = call.arg(&save.verifier).arg(save.max_size);
+            if !is_usual {
+                call = call.arg(&save.plan).arg(set.len()).arg(removed.len());
+            }
+            for (name, value) in set {
+                call = call.arg(stored_name(name)).arg(value.as_slice());
+            }
+            for name in removed {
+                call = call.arg(stored_name(name));
+            }
+        }
+        let cost = saves.iter().map(Self::size).sum();
+        let Replies(replies) = call.expecting(cost).run_batch_of(saves.len()).await?;
+        Ok(replies)
+    }
+}
