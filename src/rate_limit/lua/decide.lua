@@ -106,7 +106,8 @@ while position <= #requests do
 
   length = length + 1
   if is_readable then
-    local granted, delay, is_refused = 0, 0, false
+    local delay, is_refused = 0, false
+    local granted
     if operation == 'c' or operation == 'p' then
       granted = check(operation, parameter)
       is_refused = granted < parameter

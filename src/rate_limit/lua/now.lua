@@ -1,8 +1,11 @@
 -- The time of this call, and short names for what the limiter's scripts use most.
 -- Includes: client/clock.lua
-local ceil, floor, min, max = math.ceil, math.floor, math.min, math.max
-local format, match, tonumber = string.format, string.match, tonumber
+-- Exports: ceil, floor, min, max, format, match, now_micros, now, seconds
+-- Exports: nanos
 
-local now_micros, now = read_clock()
+ceil, floor, min, max = math.ceil, math.floor, math.min, math.max
+format, match = string.format, string.match
+
+now_micros, now = read_clock()
 local micros = now_micros % 1e6
-local seconds, nanos = (now_micros - micros) / 1e6, micros * 1000
+seconds, nanos = (now_micros - micros) / 1e6, micros * 1000

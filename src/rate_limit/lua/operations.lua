@@ -1,21 +1,23 @@
 -- What one request does to its counters. decide.lua lists the operations.
 -- Includes: rate_limit/lua/now.lua
+-- Exports: request, count, own_rules, own_units, own_counters, own_blocks, changed, room_of, blocked_for
+-- Exports: never_fits, check, book, unbook, pause, lease_out, refund, overrun
 
 -- The request being decided: its number, and for each of its rules the units, the counter and the block.
-local request, count, own_rules, own_units, own_counters, own_blocks = 0, 0, {}, {}, {}, {}
-local changed = {}
+request, count, own_rules, own_units, own_counters, own_blocks = 0, 0, {}, {}, {}, {}
+changed = {}
 
-local function room_of(i, lease)
+function room_of(i, lease)
   return own_rules[i].algorithm.room(own_counters[i], own_rules[i], lease)
 end
 
-local function blocked_for(i)
+function blocked_for(i)
   local block = own_blocks[i]
   return block and max(block.ends - now, 0) or 0
 end
 
 -- A limit of 0 refuses even a request that costs nothing.
-local function never_fits(i)
+function never_fits(i)
   return max(own_units[i], 1) > own_rules[i].capacity
 end
 
@@ -42,7 +44,7 @@ local function start_blocks()
   end
 end
 
-local function check(operation, copies)
+function check(operation, copies)
   local admitted = copies
   for i = 1, count do
     if blocked_for(i) > 0 or never_fits(i) then
@@ -60,7 +62,7 @@ end
 
 -- Takes the units as of the first moment at which they fit. Whoever comes next finds them in use,
 -- and so gets a later turn.
-local function book(longest)
+function book(longest)
   local delay = 0
   for i = 1, count do
     if never_fits(i) then return 0, 0 end
@@ -80,7 +82,7 @@ local function book(longest)
 end
 
 -- Only the latest turn can be given back. Otherwise the next waiter would share a turn with another.
-local function unbook(turn)
+function unbook(turn)
   if turn <= now then return 0 end
   for i = 1, count do
     local last_turn = own_rules[i].algorithm.last_turn(own_counters[i], own_rules[i])
@@ -91,7 +93,7 @@ local function unbook(turn)
   return 1
 end
 
-local function pause(period)
+function pause(period)
   for i = 1, count do
     local block = own_blocks[i]
     if block and block.ends < now + period then block.ends, block.is_new = now + period, true end
@@ -100,7 +102,7 @@ local function pause(period)
 end
 
 -- A lease ends with its window, and leaves half of the room to the other instances.
-local function lease_out(units, lease)
+function lease_out(units, lease)
   for i = 1, count do
     local ends = own_counters[i].ends
     if ends then lease = min(lease, ends - now - 1) end
@@ -117,7 +119,7 @@ end
 local removable = 1000
 
 -- Gives the units that are left for another call.
-local function refund(units, taken_at)
+function refund(units, taken_at)
   local portion, entries = units, floor(removable / count)
   for i = 1, count do
     local portion_of = own_rules[i].algorithm.portion
@@ -131,7 +133,7 @@ local function refund(units, taken_at)
 end
 
 -- No count passes 10^14, so that every sum stays exact.
-local function overrun(units, taken_at)
+function overrun(units, taken_at)
   for i = 1, count do units = min(units, 1e14 - own_rules[i].capacity + room_of(i, 0)) end
   change_all('overrun', taken_at, units)
   return 0

@@ -15,4 +15,6 @@
 --   write(c, rule)
 -- Includes: rate_limit/lua/algorithms/token_bucket.lua, rate_limit/lua/algorithms/fixed_window.lua
 -- Includes: rate_limit/lua/algorithms/sliding_counter.lua, rate_limit/lua/algorithms/sliding_log.lua
-local builders = { t = token_bucket, f = fixed_window, k = fixed_window, c = sliding_counter, l = sliding_log }
+-- Exports: builders
+
+builders = { t = token_bucket, f = fixed_window, k = fixed_window, c = sliding_counter, l = sliding_log }

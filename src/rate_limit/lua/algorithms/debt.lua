@@ -2,9 +2,10 @@
 -- large for a Lua number, so the scripts use the nanoseconds until then: the debt.
 --
 -- These take the time as arguments, since each captured variable would be an allocation in every call.
+-- Exports: debt_of, store_debt
 
 -- Nil if the key holds something else.
-local function debt_of(value, seconds, nanos)
+function debt_of(value, seconds, nanos)
   -- A float is exact enough to tell that a bucket has been full for a while.
   if not value or #value == 19 and (tonumber(value) or 1e19) < seconds * 1e9 + nanos - 1e6 then return 0 end
   local second, nano = string.match(value, '^(%d%d%d%d%d%d%d%d%d%d)(%d%d%d%d%d%d%d%d%d)$')
@@ -13,7 +14,7 @@ local function debt_of(value, seconds, nanos)
 end
 
 -- Expiry is rounded up to a 64th of the window, so that a busy key mostly needs only an increment.
-local function store_debt(key, stored, debt, window, seconds, nanos)
+function store_debt(key, stored, debt, window, seconds, nanos)
   local ceil, format = math.ceil, string.format
   local step, start = ceil(window / 64), seconds * 1000
   local full = nanos + debt

@@ -2,12 +2,13 @@
 -- followed by the window's end as 13 digits of Unix milliseconds. Redis stores that as one integer.
 -- A window that is booked ahead has BOOKED added to its count.
 -- Includes: rate_limit/lua/now.lua
+-- Exports: fixed_window, BOOKED
 
 -- Once waiters have booked into a window that has yet to open, a counter's key describes that window.
 -- This is then added to a count.
-local BOOKED = 1e15
+BOOKED = 1e15
 
-local function fixed_window()
+function fixed_window()
   local fixed = {}
 
   function fixed.read(_, value, rule)

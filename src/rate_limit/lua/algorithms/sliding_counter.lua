@@ -3,8 +3,9 @@
 -- Counts below 1,000 are written as three digits each, without colons, which Redis stores as one
 -- integer. A window that is booked ahead has BOOKED added to `previous`.
 -- Includes: rate_limit/lua/now.lua, rate_limit/lua/algorithms/fixed_window.lua
+-- Exports: sliding_counter
 
-local function sliding_counter()
+function sliding_counter()
   local sliding = {}
 
   function sliding.read(_, value, rule)

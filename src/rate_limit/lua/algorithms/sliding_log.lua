@@ -2,8 +2,9 @@
 -- The score is the time in Unix microseconds. The member is `before:units`, where `before` is the sum
 -- of all earlier units modulo 2^48, so that the two ends of the log give its total.
 -- Includes: rate_limit/lua/now.lua
+-- Exports: sliding_log
 
-local function sliding_log()
+function sliding_log()
   local log = {}
   local WRAP, MAX_TRIMMED = 2 ^ 48, '64'
 

@@ -4,8 +4,9 @@
 -- were taken. Where plans can change, a second key holds `value:interval`: the bucket's value and
 -- the nanoseconds for one unit. It no longer applies once something else has written the bucket.
 -- Includes: rate_limit/lua/now.lua, rate_limit/lua/algorithms/debt.lua
+-- Exports: token_bucket
 
-local function token_bucket()
+function token_bucket()
   local bucket = {}
   -- 102 days, which is still exact as a Lua number.
   local MAX_DEBT = 8.8128e15
