@@ -17,7 +17,7 @@ static REQUEUE_ALL: Script = Script::new(lua!("queue/lua/admin/requeue_all.lua")
 static DISCARD: Script = Script::new(lua!("queue/lua/admin/discard.lua"));
 
 /// The ID, the time of death, the attempts, the reason and the body.
-type Row = (String, u64, u32, Vec<u8>, Vec<u8>);
+type LetterRow = (String, u64, u32, Vec<u8>, Vec<u8>);
 
 /// A job that used up its attempts, could not be decoded, or was [given up](crate::queue::GiveUp). It is
 /// kept until it is [requeued](crate::queue::Group::requeue) or [discarded](crate::queue::Group::discard).
@@ -31,7 +31,7 @@ pub struct DeadLetter<T> {
 }
 
 impl<T: 'static> DeadLetter<T> {
-    pub(super) fn new(row: Row, codec: Arc<dyn Codec<T>>) -> Self {
+    pub(super) fn new(row: LetterRow, codec: Arc<dyn Codec<T>>) -> Self {
         let (id, failed_at, attempts, reason, body) = row;
         Self {
             id: JobId(id),

@@ -21,11 +21,11 @@ const DIGEST_SIZE: usize = 32;
 /// When a job is to be enqueued again and again. It is given to
 /// [`Queue::schedule`](crate::queue::Queue::schedule), which reports any mistake in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Schedule(Config);
+pub struct Schedule(ScheduleConfig);
 
 /// It is stored as JSON, so the names of its fields are permanent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Config {
+struct ScheduleConfig {
     cron: Option<String>,
     time_zone: Option<String>,
     every_ms: Option<u64>,
@@ -60,7 +60,7 @@ impl Schedule {
     }
 
     fn new(cron: Option<String>, every_ms: Option<u64>) -> Self {
-        Self(Config {
+        Self(ScheduleConfig {
             cron,
             time_zone: None,
             every_ms,
@@ -104,7 +104,7 @@ impl Schedule {
     }
 
     pub(super) fn timing(&self) -> Result<Timing> {
-        let Config {
+        let ScheduleConfig {
             cron,
             time_zone,
             every_ms,
@@ -155,13 +155,13 @@ pub(crate) struct Definition {
 #[derive(Serialize, Deserialize)]
 struct Head {
     format: u32,
-    schedule: Config,
+    schedule: ScheduleConfig,
     job: TrackedFields,
 }
 
 impl Definition {
     pub(super) fn encode(self) -> Result<Vec<u8>> {
-        let Config {
+        let ScheduleConfig {
             cron,
             time_zone,
             every_ms,

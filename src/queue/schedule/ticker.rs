@@ -32,7 +32,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(5);
 const PAUSE_WHEN_STUCK: Duration = Duration::from_secs(1);
 const MAX_DUE: usize = 100;
 
-pub(super) struct Page {
+pub(super) struct SchedulePage {
     now: i64,
     /// The name, the next tick, the stored definition, and why that tick has failed.
     pub(super) rows: Vec<(String, i64, Vec<u8>, Option<String>)>,
@@ -45,13 +45,13 @@ pub(super) async fn read_schedules(
     limits: Limits,
     ranks: Range<usize>,
     only_due: bool,
-) -> Result<Page> {
+) -> Result<SchedulePage> {
     let keys = store.queue_keys().chain(store.schedule_keys());
     let call = store.redis.script(&READ, keys);
     let call = call.arg((ranks.start, ranks.end - 1, only_due));
     let size = limits.max_job_size.min(MAX_MOVED_BYTES);
     let (now, rows, left_out) = call.expecting(size).run().await?;
-    Ok(Page {
+    Ok(SchedulePage {
         now,
         rows,
         left_out,

@@ -221,7 +221,7 @@ impl Consumer {
         let (jobs, has_more, wait, reclaimed, buried): (Vec<_>, _, i64, _, _) =
             reply.map_err(|error| self.store.explain(error))?;
         self.count_reclaimed(reclaimed, buried);
-        let entry =
+        let job =
             |(id, earlier_attempts, headers, body): (String, u32, Vec<u8>, Vec<u8>)| TakenJob {
                 pending: Pending {
                     source: Source::Take(serial),
@@ -234,7 +234,7 @@ impl Consumer {
                 headers,
             };
         Ok(Taken {
-            jobs: jobs.into_iter().map(entry).collect(),
+            jobs: jobs.into_iter().map(job).collect(),
             has_more,
             more_due_in: u64::try_from(wait).ok().map(Duration::from_millis),
         })

@@ -2,6 +2,8 @@
 
 use redis_layers::ErrorKind;
 
+use redis_layers::testing::TestServer;
+
 use super::*;
 
 #[tokio::test]
@@ -66,7 +68,17 @@ async fn a_running_handler_is_told_and_keeps_its_key_until_it_stops() {
     let mut worker = Driven::start(eager(&queue, GROUP).lease(HOUR));
     let held = worker.next().await;
     let mut told = Box::pin(held.job.cancelled());
-    assert!(tokio::time::timeout(ms(30), &mut told).await.is_err());
+    let is_subscribed = async || {
+        assert_eq!((&mut told).now_or_never(), None);
+        let channel = format!("{}:events", stream_key(&backend));
+        let listeners = |master: &TestServer| {
+            master
+                .query::<(String, u32)>(("PUBSUB", "NUMSUB", &channel))
+                .1
+        };
+        backend.masters().map(listeners).sum::<u32>() > 0
+    };
+    eventually("the handler listens", is_subscribed).await;
 
     assert!(queue_on(&backend).await.cancel(&id).await.unwrap());
     soon("the handler to be told", told).await;

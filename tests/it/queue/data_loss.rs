@@ -1,5 +1,7 @@
 //! Redis loses everything while workers run.
 
+use tokio::time::error::Elapsed;
+
 use super::*;
 
 #[tokio::test]
@@ -38,8 +40,8 @@ async fn a_handler_with_the_only_copy_of_its_job_runs_on() {
     let mut held = worker.next().await;
 
     backend.run("FLUSHALL");
-    let dropped = tokio::time::timeout(LEASE, held.ending.closed()).await;
-    assert!(dropped.is_err(), "the handler was dropped halfway");
+    let dropped = tokio::time::timeout(LEASE, held.ending.closed());
+    let _: Elapsed = dropped.await.expect_err("the handler was dropped halfway");
     held.succeed();
     worker.stop().await;
 }
@@ -80,8 +82,8 @@ async fn a_tracked_job_that_a_snapshot_lacks_runs_to_its_end() {
     assert_eq!(worker.finish(1).await, [3]);
     // Progress gets the same answer as a heartbeat.
     held.job.set_progress(&1).await.unwrap();
-    let dropped = tokio::time::timeout(LEASE * 2, held.ending.closed()).await;
-    assert!(dropped.is_err(), "the handler was dropped halfway");
+    let dropped = tokio::time::timeout(LEASE * 2, held.ending.closed());
+    let _: Elapsed = dropped.await.expect_err("the handler was dropped halfway");
     held.succeed();
     worker.stop().await;
 }

@@ -80,9 +80,11 @@ async fn bad_jobs_and_options_are_refused_with_their_cause() {
         assert!(error.to_string().contains(cause), "{error}");
     }
     assert!(backend.keys().is_empty());
-    assert!(queue.clone().max_job_size(0).validate().is_err());
+    let refusal = queue.clone().max_job_size(0).validate().unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Config);
     let list = ListQueue::<u32>::new(&backend.connect().await, "jobs");
-    assert!(list.validate().unwrap().max_backlog(0).validate().is_err());
+    let refusal = list.validate().unwrap().max_backlog(0).validate();
+    assert_eq!(refusal.unwrap_err().kind(), ErrorKind::Config);
 
     let unbounded = queue.clone().max_backlog(u64::MAX).retention(Duration::MAX);
     let job = job.deduplicate("key", Duration::MAX);

@@ -4,7 +4,7 @@ use redis_layers::ErrorKind;
 use redis_layers::queue::ListQueue;
 
 use super::*;
-use crate::support::{FaultProxy, Link, TestSentinel};
+use crate::support::{FaultProxy, Link, Log, TestSentinel};
 
 /// Blocks a worker and a pop, lets `fault` happen, and expects each to get a job after it.
 async fn consumers_resume(backend: &Backend, fault: impl FnOnce() + Send + 'static) {
@@ -62,22 +62,31 @@ async fn a_worker_resumes_after_a_half_open_connection() {
 
 #[tokio::test]
 async fn a_result_is_recorded_after_an_outage() {
-    let backend = Backend::private().patient();
-    let proxy = FaultProxy::to(&backend).await;
-    let mut worker = Driven::start(eager(&queue_on(proxy.backend()).await, GROUP).lease(HOUR));
-    let queue = queue_on(&backend).await;
+    let (log, backend) = (Log::capture(), Backend::private().patient());
+    let (queue, server) = (queue_on(&backend).await, backend.server());
+    let mut worker = Driven::start(eager(&queue, GROUP).lease(HOUR).concurrency(1));
     queue.enqueue(&1).await.unwrap();
     let held = worker.next().await;
+    // It takes no more jobs, so the report is all that it has left to write.
+    worker.running.shutdown.cancel();
 
-    proxy.set(Link::Cut);
-    let is_cut = async || backend.server().info::<u32>("blocked_clients") == Some(0);
-    eventually("the link is cut", is_cut).await;
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    server.run((
+        "REPLICAOF",
+        "127.0.0.1",
+        silent.local_addr().unwrap().port(),
+    ));
     held.succeed();
-    tokio::time::sleep(ms(150)).await;
+    let has_failed = async || log.count("Redis refuses commands") > 0;
+    eventually("the report has failed", has_failed).await;
+    let refusals = || server.info::<u64>("total_error_replies").unwrap();
+    let before = refusals();
+    eventually("it is tried again", async || refusals() > before + 1).await;
     assert_eq!(queue.depth().await.unwrap(), 1);
-    proxy.set(Link::Healthy);
-    until_finished(&queue.group(GROUP)).await;
+
+    server.run(("REPLICAOF", "NO", "ONE"));
     worker.stop().await;
+    assert_eq!(queue.depth().await.unwrap(), 0);
 }
 
 #[tokio::test]

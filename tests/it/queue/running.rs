@@ -139,7 +139,8 @@ async fn a_wrong_option_is_named() {
     ];
     let (log, count) = (crate::support::Log::capture(), cases.len());
     for (worker, option) in cases {
-        assert!(worker.clone().validate().is_err());
+        let refusal = worker.clone().validate().map(drop).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Config);
         let error = worker.run_fn(async |_| Ok(()), async {}).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Config);
         assert!(error.to_string().contains(option), "{error}");
@@ -163,30 +164,4 @@ async fn a_worker_can_be_awaited_inside_a_spawned_block() {
     stop.cancel();
     other.await.unwrap().unwrap();
     task.await.unwrap().unwrap();
-}
-
-#[tokio::test]
-async fn a_user_with_the_first_releases_permissions_is_served() {
-    const COMMANDS: &str = "+ping +info +eval +evalsha +blpop +exists +get +hdel +hexists +hget \
-        +hlen +hset +llen +lpop +rpush +set +time +unlink +xack +xadd +xclaim +xdel +xgroup +xinfo \
-        +xlen +xpending +xrange +xreadgroup +xtrim +zadd +zcard +zrange +zrangebyscore +zrem";
-    let backend = Backend::private().patient();
-    let user = ("ACL", "SETUSER", "app", "on", ">secret", "~rl:*");
-    backend.run((user, Vec::from_iter(COMMANDS.split(' '))));
-    let queue = queue_on(&backend.through(backend.url().replace("//", "//app:secret@"))).await;
-    let worker = Running::start(eager(&queue, GROUP), async |job| match job.attempt() {
-        1 if *job.value() == 7 => Err("once".into()),
-        _ => Ok(()),
-    });
-    let group = queue.group(GROUP);
-    for jobs in [1, 1, 200] {
-        enqueue_at_once(&queue, jobs).await;
-        until_finished(&group).await;
-    }
-    let delayed = redis_layers::queue::NewJob::new(0).delay(ms(10));
-    queue.enqueue_job(&delayed).await.unwrap();
-    until_finished(&group).await;
-    worker.stop().await;
-    assert_eq!(group.stats().await.unwrap().dead(), 0);
-    assert!(group.delete().await.unwrap());
 }

@@ -213,7 +213,8 @@ async fn a_wrong_schedule_is_refused_and_writes_nothing() {
         (Schedule::every(Duration::ZERO), "interval"),
         (Schedule::every(Duration::MAX), "interval"),
     ] {
-        assert!(schedule.clone().validate().is_err());
+        let refusal = schedule.clone().validate().unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Config);
         let error = queue.schedule("s", schedule, 0).await.unwrap_err();
         assert!(error.to_string().len() < 300);
         assert!(

@@ -18,7 +18,7 @@ if string.find(id, 't', 1, true) then
     redis.pcall('HSET', tracked.records, number .. ' ' .. id, encode(job))
   end
   local row = job and tracked_row(job, action == 'read' and body_of(job)) or number and ended_row(id)
-  -- Version 0.1 requeues a tracked dead letter as a plain job, and leaves this record.
+  -- A dead letter is among the plain ones.
   if row or redis.call('HEXISTS', dead_tracked, id) == 0 then
     return { row or false, false }
   end

@@ -34,7 +34,7 @@ function row_in_set(state, id)
   elseif state ~= 'dead' then
     return plain_row(job, state, tonumber((redis.call('ZSCORE', JOB_SETS[state].order, id))))
   end
-  local row, record = plain_row(job, state), decode(number, id, redis.call('HGET', dead_tracked, id))
+  local row, record = plain_row(job, state), read_record(number, id, redis.call('HGET', dead_tracked, id))
   if record then
     record.attempts = job.attempts
     set_detail(record, REASON, job.reason)
@@ -44,6 +44,6 @@ function row_in_set(state, id)
 end
 
 function ended_row(id)
-  local job = decode(number, id, redis.call('HGET', ended.records, number .. ' ' .. id))
+  local job = read_record(number, id, redis.call('HGET', ended.records, number .. ' ' .. id))
   return job and tonumber(job.position) >= now and tracked_row(job)
 end

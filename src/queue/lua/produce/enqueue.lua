@@ -4,7 +4,7 @@
 --       in ms or ''; then the queue's retention in ms, if it has one
 -- Reply: for each job, its ID if it was added, '=' and the first job's ID for a duplicate, 'full'
 --        or 'broken'
--- Includes: queue/lua/produce/enqueue_to_idle.lua, queue/lua/shared/queue.lua
+-- Includes: queue/lua/shared/queue.lua
 
 -- Finding the tail can copy a large job, so it waits until it is needed. Until then the backlog is
 -- the most that it can be.

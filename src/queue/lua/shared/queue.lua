@@ -90,8 +90,8 @@ function read_tail(groups, length)
       tail = position(group['last-delivered-id'])
     end
   end
-  local newer = length > 0 and redis.pcall('XREVRANGE', stream, '+', '(' .. entry_id(tail), 'COUNT', '1')
-  if not newer or newer.err then
+  local newer = length > 0 and redis.call('XREVRANGE', stream, '+', '(' .. entry_id(tail), 'COUNT', '1')
+  if not newer then
     tail = exact_tail()
   elseif newer[1] then
     tail = position(newer[1][1])

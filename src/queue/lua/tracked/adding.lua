@@ -25,12 +25,6 @@ local function read_receivers()
       receivers[i] = number_of(group.name) or register(group.name)
     end
     if #groups == 0 then
-      -- Version 0.1 deletes a group without its tracked jobs. The next group gets them.
-      for name, number in pairs(group_numbers()) do
-        if not upkeep[number] and not number_seen_by(FIRST_GROUP) then
-          rename_group(name, FIRST_GROUP)
-        end
-      end
       receivers[1] = number_of(FIRST_GROUP) or register(FIRST_GROUP)
     end
   end

@@ -36,6 +36,7 @@ end
 function register(name)
   local number = digits(redis.call('HINCRBY', tracked.state, 'groups', '1'))
   redis.call('HSET', tracked.groups, name, number)
+  -- A worker of version 0.2 needs it to tell a lost job from one that has gone to another worker.
   redis.call('HSETNX', tracked.state, 'since', digits(now))
   redis.call('HSET', tracked.state, 'format', '1')
   if redis.call('EXISTS', tracked.index) == 1 then

@@ -1,9 +1,8 @@
 -- Reads and writes the records of tracked jobs. Writes are gathered until `commit`, which saves
 -- commands and lets a script fail before it has changed anything.
--- Includes: queue/lua/tracked/keys.lua
--- Exports: spent, RECORD_COST, has_budget, decode, encode, PROGRESS, RESULT, REASON, NO_DETAILS, set_detail
--- Exports: WATCHED, CANCELLED, UNSEALED, has_flag, changes, set, get, call_in_chunks, flush, load_job
--- Exports: save_job, member_of, line_of, job_of, body_of, members, time_text, NEVER, STAGED
+-- Includes: queue/lua/tracked/keys.lua, queue/lua/tracked/codec.lua
+-- Exports: spent, RECORD_COST, has_budget, changes, set, get, call_in_chunks, flush, read_record
+-- Exports: load_job, save_job, member_of, line_of, job_of, body_of, members, time_text, NEVER, STAGED
 
 local format = redis.call('HGET', tracked.state, 'format')
 if format and format ~= '1' then
@@ -15,47 +14,6 @@ spent, RECORD_COST = 0, 256
 
 function has_budget()
   return spent < MAX_MOVED_BYTES
-end
-
-local RECORD = '^(%a+) (%S*) (%d+) (%d*) (%S*) (%S*) (%a*) (%d+) (%d+) (%d+) (%S*) (%S*)\n()'
-
-function decode(number, id, record)
-  local state, at, attempts, turn, after, holder, flags, rank, keep, limit, key, headers, rest =
-    string.match(record or '', RECORD)
-  spent = spent + RECORD_COST + #(record or '')
-  return state and {
-    group = number, id = id, state = state, position = at, attempts = attempts, turn = turn, after = after,
-    holder = holder, flags = flags, rank = rank, keep = keep, limit = limit, key = key, headers = headers,
-    details = string.sub(record, rest),
-  }
-end
-
-function encode(job)
-  return job.state .. ' ' .. job.position .. ' ' .. job.attempts .. ' ' .. job.turn .. ' ' .. job.after .. ' '
-    .. job.holder .. ' ' .. job.flags .. ' ' .. job.rank .. ' ' .. job.keep .. ' ' .. job.limit .. ' '
-    .. job.key .. ' ' .. job.headers .. '\n' .. job.details
-end
-
--- A record's details are three lines, of which only the last can hold a line feed.
-PROGRESS, RESULT, REASON = 1, 2, 3
-NO_DETAILS = '\n\n'
-
-function set_detail(job, which, text)
-  local first = string.find(job.details, '\n', 1, true)
-  local second = string.find(job.details, '\n', first + 1, true)
-  local lines = {
-    string.sub(job.details, 1, first - 1),
-    string.sub(job.details, first + 1, second - 1),
-    string.sub(job.details, second + 1),
-  }
-  lines[which] = text
-  job.details = table.concat(lines, '\n')
-end
-
-WATCHED, CANCELLED, UNSEALED = 'w', 'c', 'u'
-
-function has_flag(job, flag)
-  return job.flags ~= '' and string.find(job.flags, flag, 1, true) ~= nil
 end
 
 -- For each key, the new value of each field or member. False removes one.
@@ -109,10 +67,15 @@ function flush(key)
   changes[key] = nil
 end
 
+function read_record(number, id, record)
+  spent = spent + RECORD_COST + #(record or '')
+  return decode(number, id, record)
+end
+
 -- A job that the group has yet to finish, or nil.
 function load_job(number, id)
   local record = get(tracked.records, number .. ' ' .. id)
-  return type(record) == 'table' and record or decode(number, id, record)
+  return type(record) == 'table' and record or read_record(number, id, record)
 end
 
 function save_job(job)
@@ -130,7 +93,7 @@ end
 
 -- The job that a member of the index stands for. A member without its record is dropped.
 function job_of(member)
-  local job = load_job(string.match(member, '^(%d+) .* (%S+)$'))
+  local job = load_job(string.match(member, '^(%d+) %a+ [^ ]+ (.*)'))
   if job and member_of(job) == member then
     return job
   end

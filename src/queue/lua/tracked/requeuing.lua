@@ -30,7 +30,7 @@ end
 function requeue(letter)
   local record = redis.call('HGET', dead_tracked, letter.id)
   local number = record and number_seen_by(group_name)
-  local job = number and decode(number, letter.id, record)
+  local job = number and read_record(number, letter.id, record)
   if not job then
     letter.attempts = 0
     add_to(backoff, now, letter)

@@ -1,10 +1,10 @@
 -- The steps that nearly every job takes: it starts, it succeeds, and the next of its line moves up.
--- These edit the text of many records and write at once, which costs Redis a third less than the
--- general way in flow.lua. So no change to the index or a record may be waiting for `commit`.
+-- These change only the heads of many records and write at once, which saves Redis about a fifth of
+-- a job's whole cost. So no change to the index or a record may be waiting for `commit`.
 -- Includes: queue/lua/tracked/working.lua
 -- Exports: SHORTCUT_SIZE, start_all, succeed_all
 
-local call, match, sub = redis.call, string.match, string.sub
+local call, sub = redis.call, string.sub
 local prefix = number and number .. ' '
 
 -- A record can hold 50 KiB of headers, so only this many are read between looks at the budget.
@@ -24,9 +24,8 @@ local function read_records(ids)
   return fields, records
 end
 
--- The length of `ready RANK:TURN `, with which a record begins and a member goes on after its prefix.
+-- The length of `ready RANK:TURN `, which stands between a member's prefix and its ID.
 local READY_SIZE = 29
-local READY = '^(([^ ]+) [^ ]* ([^ ]*) )() [^ ]* ([^ ]+) [^ ]* [^ ]* [^ ]* ([^\n]*)'
 
 -- Starts the jobs of the `ready` members, until `may_start` declines one's rank and `after`. It adds
 -- the ID, attempts, headers and body of each to `taken`, and gives the number of members that went.
@@ -39,14 +38,14 @@ function start_all(ready, holder, may_start, taken)
   local head, written, running, passed = 'running ' .. deadline .. ' ', {}, {}, 0
   for i = 1, #ids do
     local id, record, at, last = ids[i], records[i], #written, #taken
-    local kept, attempts, after, rest, rank, headers = match(record, READY, READY_SIZE + 1)
+    local state, stored_at, attempts, turn, after, _, head_end, _, rank, _, _, _, headers = fields_of(record)
     -- A member without its record is dropped.
-    if kept and prefix .. sub(record, 1, READY_SIZE) .. id == ready[i] then
+    if state == 'ready' and prefix .. 'ready ' .. stored_at .. ' ' .. id == ready[i] then
       if last > 0 and not has_budget() or not may_start(rank, after) then
         break
       end
       running[at + 1], running[at + 2] = '0', prefix .. head .. id
-      written[at + 1], written[at + 2] = fields[i], head .. kept .. holder .. sub(record, rest)
+      written[at + 1], written[at + 2] = fields[i], with_head(record, head_end, 'running', deadline, attempts, turn, after, holder)
       local body = body_of({ id = id })
       taken[last + 1], taken[last + 2], taken[last + 3], taken[last + 4] = id, attempts, headers, body
     end
@@ -59,9 +58,6 @@ function start_all(ready, holder, may_start, taken)
   end
   return passed
 end
-
--- The record of a job whose key runs one at a time.
-local IN_LINE = '^line ([^ ]+) ()[^ ]+ [^ ]* [^ ]*  [^ ]* ([^ ]+) [^ ]+ 1 '
 
 -- As `admit_next`, for each of `jobs`.
 local function admit_all(jobs)
@@ -84,11 +80,11 @@ local function admit_all(jobs)
   local fields, records = read_records(ids)
   local left, ready, written = {}, {}, {}
   for i = 1, #ids do
-    local stored_at, rest, rank = match(records[i], IN_LINE)
-    if stored_at and prefix .. 'line ' .. stored_at .. ' ' .. ids[i] == fronts[i] then
-      local head, at = 'ready ' .. rank .. ':' .. next_turn() .. ' ', #written
-      left[#left + 1], ready[at + 1], ready[at + 2] = fronts[i], '0', prefix .. head .. ids[i]
-      written[at + 1], written[at + 2] = fields[i], head .. sub(records[i], rest)
+    local state, stored_at, attempts, turn, after, _, head_end, _, rank, _, limit = fields_of(records[i])
+    if state == 'line' and limit == '1' and prefix .. 'line ' .. stored_at .. ' ' .. ids[i] == fronts[i] then
+      local ready_at, at = rank .. ':' .. next_turn(), #written
+      left[#left + 1], ready[at + 1], ready[at + 2] = fronts[i], '0', prefix .. 'ready ' .. ready_at .. ' ' .. ids[i]
+      written[at + 1], written[at + 2] = fields[i], with_head(records[i], head_end, 'ready', ready_at, attempts, turn, after, '')
       has_new_ready[number] = true
     else
       others[#others + 1] = owners[i]
@@ -105,27 +101,25 @@ local function admit_all(jobs)
   flush(tracked.active)
 end
 
--- The record of a job without flags.
-local RUNNING = '^running ([^ ]+) ([^ ]+)( [^ ]* [^ ]* )([^ ]*)()  [^ ]+ ([^ ]+) ([^ ]+) ([^ ]*)'
-
 -- Ends jobs as done, and gives their number. It stops at one that is not its holder's, has a flag,
 -- or shares something with other groups or jobs.
 function succeed_all(ids, holders)
   local shared, fields, records = call('HMGET', tracked.shared, unpack(ids)), read_records(ids)
-  local left, written, done, keyed, is_over, known_keep, head = {}, {}, {}, {}, {}, nil, nil
+  local left, written, done, keyed, is_over, known_keep, kept_until = {}, {}, {}, {}, {}, nil, nil
   for i = 1, #ids do
     local id, at = ids[i], #written
-    local stored_at, attempts, kept, holder, rest, keep, limit, key = match(records[i], RUNNING)
-    if holder ~= holders[i] or shared[i] or is_over[id] then
+    local state, stored_at, attempts, turn, after, holder, head_end, flags, _, keep, limit, key = fields_of(records[i])
+    if state ~= 'running' or holder ~= holders[i] or flags ~= '' or shared[i] or is_over[id] then
       break
     end
     is_over[id], left[i] = true, prefix .. 'running ' .. stored_at .. ' ' .. id
     if keep ~= known_keep then
-      known_keep, head, longest_keep = keep, 'done ' .. time_text(now + keep) .. ' ', math.max(longest_keep, keep)
+      known_keep, kept_until, longest_keep = keep, time_text(now + keep), math.max(longest_keep, tonumber(keep))
     end
     if keep ~= '0' then
-      done[at + 1], done[at + 2] = '0', prefix .. head .. id
-      written[at + 1], written[at + 2] = fields[i], head .. digits(attempts + 1) .. kept .. sub(records[i], rest)
+      done[at + 1], done[at + 2] = '0', prefix .. 'done ' .. kept_until .. ' ' .. id
+      written[at + 1] = fields[i]
+      written[at + 2] = with_head(records[i], head_end, 'done', kept_until, digits(attempts + 1), turn, after, '')
     end
     keyed[#keyed + 1] = key ~= '' and { group = number, key = key, limit = limit } or nil
   end

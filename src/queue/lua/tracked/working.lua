@@ -8,7 +8,7 @@ token, lease = next_arguments(2)
 number = number_seen_by(group_name)
 deadline = time_text(now + lease)
 
--- The dead letter is a plain one, which every release can read. The record is kept for a requeue,
+-- The dead letter is a plain one, so that both kinds share one list. The record is kept for a requeue,
 -- with the job's unique key and its batch in place of a position.
 function bury(job, reason)
   local shared = read_shared(job.id)

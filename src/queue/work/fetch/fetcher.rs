@@ -105,7 +105,7 @@ impl<'a> Fetcher<'a> {
                 if !self.was_group_gone {
                     self.backoff = Backoff::new();
                 }
-                let sizes = delivery.entries.iter().map(|entry| entry.body.len());
+                let sizes = delivery.jobs.iter().map(|taken| taken.body.len());
                 if let Some(largest) = sizes.max() {
                     self.max_read = (READ_BYTES / largest.max(1)).clamp(1, MAX_READ);
                 }
@@ -162,7 +162,7 @@ impl<'a> Fetcher<'a> {
         let mut may_wait = true;
         if self.must_take || self.mode == Mode::Ask {
             match self.take_tracked(room).await {
-                Ok((delivery, _)) if !delivery.entries.is_empty() => {
+                Ok((delivery, _)) if !delivery.jobs.is_empty() => {
                     self.was_group_gone = false;
                     return Ok(delivery);
                 }
@@ -178,8 +178,8 @@ impl<'a> Fetcher<'a> {
         let wait = (until_tending.min(MAX_BLOCK)).min(self.consumer.config.lease / 3);
         if self.mode == Mode::Paused {
             sleep(wait).await;
-            let (entries, leased_at) = (Vec::new(), Instant::now());
-            return Ok(Delivery { entries, leased_at });
+            let (jobs, leased_at) = (Vec::new(), Instant::now());
+            return Ok(Delivery { jobs, leased_at });
         }
         let wait = if may_wait { wait } else { Duration::ZERO };
         let delivery = self.read(room, wait).await;
@@ -210,18 +210,18 @@ impl<'a> Fetcher<'a> {
             std::future::pending().await
         };
         let read = async {
-            let (entries, wakeup) = tokio::select! {
+            let (jobs, wakeup) = tokio::select! {
                 biased;
                 read = consumer.read(&mut self.connection, room, wait, self.mode) => read?,
                 never = nudges => never,
             };
-            if entries.len() < room {
+            if jobs.len() < room {
                 self.slots.stop_reading_ahead();
             }
             if wakeup == Some(Wakeup::Due) {
                 self.next_tending = Instant::now();
             }
-            Ok(entries)
+            Ok(jobs)
         };
         self.deliveries.receive(Origin::Queue, wait, read).await
     }
@@ -307,8 +307,8 @@ impl<'a> Fetcher<'a> {
             self.expects_tracked_until = Instant::now() + EXPECT_TRACKED_FOR;
         }
         self.note_due(taken.more_due_in);
-        let entries = taken.jobs;
-        Ok((Delivery { entries, leased_at }, taken.has_more))
+        let jobs = taken.jobs;
+        Ok((Delivery { jobs, leased_at }, taken.has_more))
     }
 
     fn note_due(&mut self, wait: Option<Duration>) {

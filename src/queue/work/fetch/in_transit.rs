@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::queue::work::consumer::Consumer;
 
 pub(super) struct Delivery {
-    pub(super) entries: Vec<TakenJob>,
+    pub(super) jobs: Vec<TakenJob>,
     /// Their leases began, or were renewed, no earlier than this.
     pub(super) leased_at: Instant,
 }
@@ -56,9 +56,9 @@ impl<'a> Deliveries<'a> {
         let after = self.progress[origin as usize].newest_received;
         let (consumer, mut is_over) = (self.consumer, false);
         let read = async {
-            let entries = consumer.read_again(connection, origin, after, room).await;
-            is_over = (entries.as_ref()).map_or_else(|error| !error.is_outage(), Vec::is_empty);
-            entries
+            let jobs = consumer.read_again(connection, origin, after, room).await;
+            is_over = (jobs.as_ref()).map_or_else(|error| !error.is_outage(), Vec::is_empty);
+            jobs
         };
         let delivery = self.receive(origin, Duration::ZERO, read).await;
         self.progress[origin as usize].is_in_doubt = !is_over;
@@ -73,25 +73,23 @@ impl<'a> Deliveries<'a> {
         read: impl Future<Output = Result<Vec<TakenJob>>>,
     ) -> Result<Delivery> {
         let mut leased_at = Instant::now();
-        let entries = tokio::select! {
+        let jobs = tokio::select! {
             biased;
-            entries = read => entries,
+            jobs = read => jobs,
             error = self.renew_until_hopeless(origin, wait, &mut leased_at) => Err(error),
         };
         let progress = &mut self.progress[origin as usize];
-        let mut entries = entries.inspect_err(|error| {
+        let mut jobs = jobs.inspect_err(|error| {
             progress.is_in_doubt |= error.may_have_run();
         })?;
-        if !entries.is_empty() && leased_at.elapsed() > self.consumer.config.lease * 2 / 3 {
+        if !jobs.is_empty() && leased_at.elapsed() > self.consumer.config.lease * 2 / 3 {
             // Too little of the lease is left to start them. Reading them again renews it.
             progress.is_in_doubt = true;
-            entries.clear();
+            jobs.clear();
         }
-        let newest = entries
-            .last()
-            .and_then(|it| it.pending.entry_id.parse().ok());
+        let newest = jobs.last().and_then(|it| it.pending.entry_id.parse().ok());
         progress.newest_received = progress.newest_received.max(newest.unwrap_or_default());
-        Ok(Delivery { entries, leased_at })
+        Ok(Delivery { jobs, leased_at })
     }
 
     /// Returns when the reply is overdue for the number of jobs that Redis has sent.

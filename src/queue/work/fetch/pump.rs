@@ -65,27 +65,27 @@ where
 
         // A shutdown does not cancel the read, whose jobs would then wait for their lease to end.
         let delivery = fetcher.next(room).await?;
-        let Some(delivery) = delivery.filter(|it| !it.entries.is_empty()) else {
+        let Some(delivery) = delivery.filter(|it| !it.jobs.is_empty()) else {
             continue;
         };
-        let Some([mut held, unreported]) = slots.take(delivery.entries.len()) else {
+        let Some([mut held, unreported]) = slots.take(delivery.jobs.len()) else {
             continue;
         };
-        capacity.took(delivery.entries.len());
+        capacity.took(delivery.jobs.len());
         let (guard, taken_at) = (Arc::clone(&starting).try_read_owned(), Instant::now());
         let guard = guard.ok().filter(|_| !is_always_ready).map(Arc::new);
         let trusted_until = trusted_until(delivery.leased_at, runner.consumer().config.lease);
         let starter = Arc::clone(runner);
-        let begin = move |entry| {
+        let begin = move |taken| {
             let slot = Slot {
                 _held: held.split(1),
                 starting: guard.clone(),
                 taken_at,
                 trusted_until,
             };
-            starter.begin(entry, slot)
+            starter.begin(taken, slot)
         };
-        let (jobs, leased_at) = (delivery.entries.into_iter().map(begin), delivery.leased_at);
+        let (jobs, leased_at) = (delivery.jobs.into_iter().map(begin), delivery.leased_at);
         let runner = Arc::clone(runner);
         if slots.reads_ahead() {
             // The next read goes out first.

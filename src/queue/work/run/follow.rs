@@ -100,7 +100,7 @@ where
         }
     }
 
-    pub(crate) fn begin(self: &Arc<Self>, entry: TakenJob, slot: Slot) -> RunningJob {
+    pub(crate) fn begin(self: &Arc<Self>, taken: TakenJob, slot: Slot) -> RunningJob {
         let consumer = self.consumer();
         let (queue, group) = (&*consumer.store.name, &*consumer.group);
         let TakenJob {
@@ -109,7 +109,7 @@ where
             earlier_attempts,
             body,
             headers,
-        } = entry;
+        } = taken;
         let job = Job {
             tracking: (pending.is_tracked())
                 .then(|| Tracking::new(&self.reports, &pending, &headers)),
