@@ -80,6 +80,7 @@ mod hints;
 mod host_traits;
 mod lease;
 mod middleware;
+mod naming;
 mod shutdown;
 #[cfg(feature = "cache")]
 mod store;

@@ -15,7 +15,8 @@ use crate::http_cache::policy::directives::Directives;
 use crate::http_cache::policy::fields::{cut, members, number};
 use crate::http_cache::policy::neutral::{Significant, is_neutral};
 use crate::http_cache::policy::variant::{self, Asker, Scope};
-use crate::middleware::{Hiding, Privacy, Rejection, original_uri};
+use crate::middleware::{Privacy, Rejection, original_uri};
+use crate::naming::Hiding;
 use crate::store::Query;
 
 /// Requests with a longer path and query are not cached.

@@ -9,10 +9,10 @@ use http::request::Parts;
 use http::uri::Authority;
 
 use super::client_ip::ClientIp;
-use super::secret::names_credential;
 use super::{Key, Nature, NoKey, Source, absent, invalid, push_text, set_up_wrongly, unidentified};
-use crate::middleware::protocol::path::{canonicalise, original_uri, push_path, route};
+use crate::middleware::protocol::path::{original_uri, route};
 use crate::middleware::rejection::{Rejection, RejectionKind};
+use crate::naming::{canonicalise, names_credential, push_path};
 
 impl Key {
     /// One key for all requests: the text `global`.

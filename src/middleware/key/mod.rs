@@ -1,15 +1,13 @@
 //! What a layer counts, locks or caches by.
 //!
 //! A key is read from the request's head (`head`, `client_ip`), or is `awaited` first: a lookup, or
-//! the body's `content`. What may be a `secret` becomes a digest. `stored` and `layer_keys` find the
-//! same name for a key that the application gives as text.
+//! the body's `content`. What may be a secret becomes a digest. `stored` finds the same name for a
+//! key that the application gives as text.
 
 mod awaited;
 mod client_ip;
 mod content;
 mod head;
-mod layer_keys;
-mod secret;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -27,6 +25,7 @@ use http::request::Parts;
 use super::rejection::{Rejection, RejectionKind};
 use crate::client::digest;
 use crate::error::Error;
+use crate::naming::{Hiding, StoredKey};
 
 pub(crate) use awaited::{await_keys, pending_keys};
 pub use client_ip::{ClientIp, PeerAddr};
