@@ -5,7 +5,7 @@
 
 use futures_util::future::{join, join_all};
 use http::Uri;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
 use crate::client::digest;
 use crate::error::Result;
@@ -20,6 +20,9 @@ const IN_FORM: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'*')
     .remove(b' ');
+
+/// What a browser encodes in a query that was typed.
+const IN_QUERY: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'\'').add(b'<').add(b'>');
 
 /// The parts of a URL that name a resource here. They need not be percent-encoded.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,13 +86,21 @@ impl<'a> Url<'a> {
         store: &Store<T>,
         config: &Config,
     ) -> impl Future<Output = Result<()>> + use<T> {
-        let (mut path, mut query) = (Vec::new(), Vec::new());
+        let (mut path, mut written_path, mut query) = (Vec::new(), Vec::new(), Vec::new());
         self.push_path(&mut path);
+        push_path(&mut written_path, self.path);
         self.push_query(&mut query, config);
         let normal = normal_query(&query);
         let tags = (!normal.is_empty()).then(|| [tag(&path, &normal)]);
-        // An entry of version 0.1 has no tag, and must not outlive its own spelling's invalidation.
-        let mut keys = vec![[&path[..], &normal].concat(), [path, query].concat()];
+
+        // An entry of version 0.1 still opens but has no tag, so its likely spellings are tried.
+        let typed: String = percent_encode(&query, IN_QUERY).collect();
+        let mut keys = vec![
+            [&path[..], &normal].concat(),
+            [&written_path[..], &query].concat(),
+            [&path[..], typed.as_bytes()].concat(),
+        ];
+        keys.sort();
         keys.dedup();
         let by_key = join_all(keys.iter().map(|key| store.invalidate(key)));
         let by_tag = join_all(tags.map(|tags| store.invalidate_tags(&tags)));
