@@ -6,8 +6,8 @@ use std::time::Duration;
 use crate::error::Error;
 use crate::telemetry::LogThrottle;
 
-/// Bounds how long a shutdown waits for a read, and how long a dead connection goes unnoticed.
-pub(super) const MAX_BLOCK: Duration = Duration::from_secs(1);
+/// Bounds how long a dead connection goes unnoticed. Each read is a command that a host may bill.
+pub(super) const MAX_BLOCK: Duration = Duration::from_secs(5);
 
 /// Fewer can come from a restart or a failover.
 const FAILURES_TO_WARN: u32 = 3;

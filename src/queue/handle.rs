@@ -22,7 +22,6 @@ use crate::codec::{self, Codec, Json};
 use crate::error::{Error, Result};
 use crate::telemetry::{Labelled, OperationSpan};
 
-static DEPTH: Script = Script::new(lua!("queue/lua/admin/depth.lua"));
 static DELETE: Script = Script::new(lua!("queue/lua/admin/delete_queue.lua"));
 static TRIM: Script = Script::new(lua!("queue/lua/admin/trim.lua"));
 
@@ -193,17 +192,13 @@ impl<T: 'static> Queue<T> {
 
     /// The names of the groups that exist.
     pub async fn groups(&self) -> Result<Vec<String>> {
-        Ok(self.survey().await?.1)
+        Ok(self.store().depth().await?.1)
     }
 
     /// How many jobs the slowest group has yet to finish: waiting, running, retrying and delayed.
     /// Dead letters do not count. With no group, it is every job.
     pub async fn depth(&self) -> Result<u64> {
-        Ok(self.survey().await?.0)
-    }
-
-    async fn survey(&self) -> Result<(u64, Vec<String>)> {
-        self.store().survey(&DEPTH, None).await
+        Ok(self.store().depth().await?.0)
     }
 
     /// Deletes the queue with all its jobs, groups, dead letters and schedules, in one step, and says

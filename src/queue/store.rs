@@ -10,6 +10,8 @@ use crate::client::{Coalescer, KeyName, Keyspace, Redis, Script, refusal_code};
 use crate::error::{Error, ErrorKind, Result};
 use crate::shutdown::Owner;
 
+static DEPTH: Script = Script::new(lua!("queue/lua/admin/depth.lua"));
+
 /// What one script moves at most, unless a single job is larger. It is also in `shared/queue.lua`.
 pub(super) const MAX_MOVED_BYTES: usize = 256 * 1024;
 
@@ -35,7 +37,25 @@ struct QueueKeys {
     retention: KeyName,
     /// Those of `tracked/keys.lua`.
     tracked: Vec<KeyName>,
-    schedules: [KeyName; 3],
+    schedules: [KeyName; 4],
+}
+
+/// What a script has found the host to lack. It raises that as a Lua error, in words of our own.
+fn host_limit(error: &Error) -> Option<&'static str> {
+    let text = error.to_string();
+    if text.contains("HOSTLIMIT ids") {
+        Some(
+            "this host refuses stream IDs of the form MS-SEQ, which plain jobs need; on an \
+             Active-Active database, leave the strict ID mode or `track` the queue",
+        )
+    } else if text.contains("HOSTLIMIT ranges") {
+        Some(
+            "this host lacks `XTRIM MINID ~` or `XPENDING` with an exclusive range, as Kvrocks \
+             does; a queue's workers need both, and `ListQueue` neither",
+        )
+    } else {
+        None
+    }
 }
 
 /// A sorted set, and the hash with the records of its members.
@@ -65,7 +85,12 @@ impl QueueStore {
             cancelled: stream.child("cancelled"),
             retention: stream.child("retention"),
             tracked,
-            schedules: [schedules, definitions, schedule_errors],
+            schedules: [
+                schedules,
+                definitions,
+                schedule_errors,
+                stream.child("clock"),
+            ],
             stream,
         };
         Self {
@@ -140,6 +165,11 @@ impl QueueStore {
         &self.queue.schedules
     }
 
+    /// The queue's depth, and the names of its groups.
+    pub(super) async fn depth(&self) -> Result<(u64, Vec<String>)> {
+        self.survey(&DEPTH, None).await
+    }
+
     /// Reads the figures of the queue, or of this group. That can copy a large job, so callers share.
     pub(super) async fn survey<R: FromRedisValue>(
         &self,
@@ -174,7 +204,7 @@ impl QueueStore {
         let message = match refusal_code(&error) {
             Some("UNKNOWNFORMAT") => "tracked jobs are in a format that this release does not know",
             Some("UNKNOWNGROUP") => return self.unknown_group(),
-            _ => return error,
+            _ => return host_limit(&error).map_or(error, Error::config),
         };
         Error::new(ErrorKind::UnknownFormat, message)
     }

@@ -79,11 +79,15 @@ impl<T: 'static> Group<T> {
     pub async fn delete(&self) -> Result<bool> {
         let group = self.clone();
         let deleting = self.store.run_to_end(async move {
+            check_name("group", &group.name)?;
+            let (store, retention) = (&group.store, group.queue.retention_millis());
             loop {
-                let retention = group.queue.retention_millis();
-                let (existed, has_upkeep) = group.run(&DELETE, retention).await?;
+                let keys = store.keys_with_tracked().chain(store.schedule_keys());
+                let call = store.redis.script(&DELETE, keys);
+                let reply = call.arg((&*group.name, retention)).run().await;
+                let (existed, has_upkeep) = reply.map_err(|error| store.explain(error))?;
                 if has_upkeep {
-                    group.store.finish_upkeep().await?;
+                    store.finish_upkeep().await?;
                 }
                 if let Some(existed) = existed {
                     return Ok(existed);
@@ -101,7 +105,7 @@ impl<T: 'static> Group<T> {
         self.set_paused(true).await
     }
 
-    /// Lets this group's workers take jobs again. They notice within their
+    /// Lets this group's workers take jobs again. They notice within 250 ms, or their
     /// [`poll_interval`](crate::queue::Worker::poll_interval).
     pub async fn resume(&self) -> Result<()> {
         self.set_paused(false).await

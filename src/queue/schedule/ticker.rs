@@ -5,13 +5,14 @@
 
 use std::convert::Infallible;
 use std::ops::Range;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::definition::{Definition, MissedTicks};
+use super::rewind::rewind;
 use super::timing::Timing;
 use crate::client::{Backoff, Script};
 use crate::error::Result;
@@ -33,11 +34,13 @@ const PAUSE_WHEN_STUCK: Duration = Duration::from_secs(1);
 const MAX_DUE: usize = 100;
 
 pub(super) struct SchedulePage {
-    now: i64,
+    pub(super) now: i64,
     /// The name, the next tick, the stored definition, and why that tick has failed.
     pub(super) rows: Vec<(String, i64, Vec<u8>, Option<String>)>,
     /// The next tick of the first schedule that was asked for and is not among them.
     pub(super) left_out: Option<i64>,
+    /// By how many ms Redis's clock has been set back, or 0.
+    step_back: i64,
 }
 
 pub(super) async fn read_schedules(
@@ -50,51 +53,73 @@ pub(super) async fn read_schedules(
     let call = store.redis.script(&READ, keys);
     let call = call.arg((ranks.start, ranks.end - 1, only_due));
     let size = limits.max_job_size.min(MAX_MOVED_BYTES);
-    let (now, rows, left_out) = call.expecting(size).run().await?;
+    let (now, rows, left_out, step_back) = call.expecting(size).run().await?;
     Ok(SchedulePage {
         now,
         rows,
         left_out,
+        step_back,
     })
 }
 
 pub(crate) struct Ticker {
     store: QueueStore,
     limits: Limits,
+    lease: Duration,
     next_tick: AtomicI64,
+    /// The worker is taking jobs, and so hears of every change.
+    is_watched: AtomicBool,
     changed: Notify,
     log: LogThrottle,
 }
 
 impl Ticker {
-    pub(crate) fn new(store: QueueStore, limits: Limits) -> Self {
+    pub(crate) fn new(store: QueueStore, limits: Limits, lease: Duration) -> Self {
         Self {
             store,
             limits,
+            lease,
             next_tick: AtomicI64::new(0),
+            is_watched: AtomicBool::new(false),
             changed: Notify::new(),
             log: LogThrottle::default(),
         }
     }
 
     /// The worker tells what it saw when it tended the queue.
-    pub(crate) fn note_next_tick(&self, tick: i64) {
-        if self.next_tick.swap(tick, Relaxed) != tick {
+    pub(crate) fn note_next_tick(&self, tick: i64, has_work: bool) {
+        if self.next_tick.swap(tick, Relaxed) != tick || has_work {
             self.changed.notify_one();
         }
     }
 
+    pub(crate) fn set_watched(&self, is_watched: bool) {
+        self.is_watched.store(is_watched, Relaxed);
+    }
+
+    /// Waits for `pause`, or until the schedules may have changed.
+    async fn wait(&self, pause: Duration) {
+        let start = Instant::now();
+        loop {
+            let left = pause.saturating_sub(start.elapsed());
+            let change = timeout(left.min(POLL_INTERVAL), self.changed.notified());
+            if change.await.is_ok() || left <= POLL_INTERVAL || !self.is_watched.load(Relaxed) {
+                return;
+            }
+        }
+    }
+
     pub(crate) async fn run(&self) -> Infallible {
-        let (mut pause, mut backoff, mut passed) = (POLL_INTERVAL, Backoff::new(), 0);
+        let (mut pause, mut backoff, mut passed) = (Duration::MAX, Backoff::new(), 0);
         loop {
             if !pause.is_zero() {
-                let _ = timeout(pause, self.changed.notified()).await;
+                self.wait(pause).await;
                 passed = 0;
             }
             pause = match self.enqueue_due(&mut passed).await {
                 Ok(pause) => {
                     backoff = Backoff::new();
-                    pause.min(POLL_INTERVAL)
+                    pause
                 }
                 Err(error) if error.is_outage() => backoff.next_pause(),
                 Err(error) => {
@@ -110,8 +135,12 @@ impl Ticker {
     async fn enqueue_due(&self, passed: &mut usize) -> Result<Duration> {
         let store = &self.store;
         let page = read_schedules(store, self.limits, *passed..*passed + MAX_DUE, true).await?;
+        if page.step_back > 0 {
+            rewind(store, self.limits, page.step_back, self.lease).await?;
+            return Ok(Duration::ZERO);
+        }
         let until = |tick: i64| Duration::from_millis(tick.saturating_sub(page.now).max(1) as u64);
-        let pause = page.left_out.map_or(POLL_INTERVAL, until);
+        let pause = page.left_out.map_or(Duration::MAX, until);
         if page.rows.is_empty() {
             // Behind a schedule that is stuck, the worker's tending shows no change.
             return Ok(if *passed > 0 {

@@ -17,6 +17,7 @@ use crate::telemetry;
 static TEND: Script = Script::new(lua!("queue/lua/work/tend.lua"));
 static TAKE: Script = Script::new(lua!("queue/lua/work/take.lua"));
 static RENEW_UNREAD: Script = Script::new(lua!("queue/lua/work/renew_unread.lua"));
+static WAKE: Script = Script::new(lua!("queue/lua/work/wake.lua"));
 static LEAVE: Script = Script::new(lua!("queue/lua/work/leave.lua"));
 
 pub(super) const JOBS_METRIC: &str = "redis_layers_queue_jobs_total";
@@ -65,12 +66,24 @@ pub(super) struct Taken {
 pub(super) struct Tended {
     pub(super) retries: Vec<TakenJob>,
     pub(super) more_due_in: Option<Duration>,
-    pub(super) has_more_to_sweep: bool,
+    pub(super) sweep: Sweep,
     pub(super) groups: Vec<Vec<u8>>,
     pub(super) mode: Mode,
+    /// Time has made something due for tracked jobs.
+    pub(super) must_take: bool,
     /// Of any schedule, in Unix ms, or 0.
     pub(super) next_tick: i64,
+    pub(super) must_tick: bool,
     pub(super) has_upkeep: bool,
+}
+
+/// What a search for dead workers has found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sweep {
+    Unfinished,
+    OthersHoldJobs,
+    /// No other worker holds a plain job, and none has a lease shorter than this.
+    Clear(Duration),
 }
 
 impl Consumer {
@@ -168,27 +181,22 @@ impl Consumer {
             .arg((room, sweeps, reads_ahead, expects_tracked))
             .arg(groups);
         let call = call.expecting(room.saturating_mul(self.max_job_size));
-        let reply: (i64, bool, u64, u64, u64, Value, _, String, _, _) =
-            call.run_on(connection, Duration::ZERO).await?;
-        let (
-            wait,
-            has_more_to_sweep,
-            depth,
-            reclaimed,
-            buried,
-            retries,
-            groups,
-            mode,
-            next_tick,
-            has_upkeep,
-        ) = reply;
+        let reply = call.run_on(connection, Duration::ZERO).await;
+        let reply: (i64, i64, u64, _, Value, _, String, _, _, _) =
+            reply.map_err(|error| store.explain(error))?;
+        let (wait, sweep, depth, lost, retries, groups, mode, must_take, ticks, has_upkeep) = reply;
+        let ((reclaimed, buried), (next_tick, must_tick)) = (lost, ticks);
 
         telemetry::gauge("redis_layers_queue_depth", &store.name, depth as f64);
         self.count_reclaimed(reclaimed, buried);
         Ok(Tended {
             retries: replies::from_list(retries, Origin::Retries)?,
             more_due_in: u64::try_from(wait).ok().map(Duration::from_millis),
-            has_more_to_sweep,
+            sweep: match u64::try_from(sweep) {
+                Ok(0) => Sweep::Unfinished,
+                Ok(lease) => Sweep::Clear(Duration::from_millis(lease)),
+                Err(_) => Sweep::OthersHoldJobs,
+            },
             groups,
             mode: match mode.as_str() {
                 "poll" => Mode::Poll,
@@ -196,7 +204,9 @@ impl Consumer {
                 "paused" => Mode::Paused,
                 _ => Mode::Plain,
             },
+            must_take,
             next_tick,
+            must_tick,
             has_upkeep,
         })
     }
@@ -254,6 +264,21 @@ impl Consumer {
         }
         (0..reclaimed).for_each(|_| telemetry::count(JOBS_METRIC, name, "reclaimed"));
         (0..buried).for_each(|_| telemetry::count(JOBS_METRIC, name, JobOutcome::Dead.label()));
+    }
+
+    /// Has another worker see to what is due, since this one cannot. Workers also look by themselves.
+    pub(super) async fn wake_another(&self) {
+        self.wake(false).await;
+    }
+
+    /// Ends the reads of all the group's workers, and so this one's own.
+    pub(super) async fn interrupt_reads(&self) {
+        self.wake(true).await;
+    }
+
+    async fn wake(&self, wakes_all: bool) {
+        let call = self.store.redis.script(&WAKE, self.store.queue_keys());
+        let _ = call.arg((&*self.group, wakes_all)).run::<()>().await;
     }
 
     pub(super) async fn leave(&self) -> Result<()> {

@@ -102,10 +102,10 @@ impl<T: 'static> Worker<T> {
         self
     }
 
-    /// How often to look for retries, and for delayed jobs that this worker was not told of. The
-    /// default is 250 ms. Jobs that are due at once do not wait for it.
+    /// Looks for retries and delayed jobs this often, even while idle. By default a busy or paused
+    /// worker looks every 250 ms, and an idle one sleeps until Redis tells it that something is due.
     pub fn poll_interval(mut self, interval: Duration) -> Self {
-        self.config.poll_interval = interval;
+        self.config.poll_interval = Some(interval);
         self
     }
 
@@ -191,7 +191,7 @@ impl<T: Send + 'static> Worker<T> {
         let Group { queue, name, store } = group;
         let shutdown_timeout = config.shutdown_timeout;
         let (retention, max_job_size) = (queue.retention_millis(), queue.limits.max_job_size);
-        let ticker = Ticker::new(queue.store().clone(), queue.limits);
+        let ticker = Ticker::new(queue.store().clone(), queue.limits, config.lease);
         let consumer = Consumer::new(store, name, config, retention, max_job_size);
         let runner = Arc::new(Runner::new(consumer, queue.codec, service));
 
@@ -215,7 +215,9 @@ impl<T: Send + 'static> Worker<T> {
                 never = runner.consumer().store.keep_up(&upkeep_is_due).boxed() => match never {},
             };
             runner.stopping.cancel();
-            while reads.join_next().await.is_some() {}
+            let finishing = async { while reads.join_next().await.is_some() {} };
+            // This worker may be the only one that knows what is due next.
+            tokio::join!(finishing, runner.consumer().wake_another().boxed());
             // If this fails, other workers remove this one after its lease.
             let _ = runner.consumer().leave().await;
             runner.service_failure.get().cloned().map_or(result, Err)
@@ -251,7 +253,7 @@ pub(crate) struct WorkerConfig {
     pub(super) max_attempts: u32,
     pub(super) first_backoff: Duration,
     pub(super) max_backoff: Duration,
-    pub(super) poll_interval: Duration,
+    pub(super) poll_interval: Option<Duration>,
     pub(super) retries_undecodable: bool,
     /// The service is a closure, so there is no readiness to ask about.
     pub(super) is_always_ready: bool,
@@ -275,7 +277,9 @@ impl WorkerConfig {
             "max_attempts must be at least 1"
         } else if self.first_backoff > self.max_backoff || self.max_backoff > 365 * DAY {
             "backoff needs a first pause no longer than its longest, and that a year at most"
-        } else if !(Duration::from_millis(1)..=DAY).contains(&self.poll_interval) {
+        } else if (self.poll_interval)
+            .is_some_and(|it| !(Duration::from_millis(1)..=DAY).contains(&it))
+        {
             "poll_interval must be from 1 ms to a day"
         } else {
             return Ok(());
@@ -292,7 +296,7 @@ impl Default for WorkerConfig {
             max_attempts: 10,
             first_backoff: Duration::from_secs(1),
             max_backoff: Duration::from_secs(5 * 60),
-            poll_interval: Duration::from_millis(250),
+            poll_interval: None,
             retries_undecodable: true,
             is_always_ready: false,
             concurrency: 16,

@@ -23,6 +23,8 @@ mod pubsub;
 #[cfg(feature = "queue")]
 mod queue;
 #[cfg(feature = "queue")]
+mod queue_clock;
+#[cfg(feature = "queue")]
 mod queue_tracked;
 #[cfg(feature = "queue")]
 mod queue_upkeep;

@@ -21,6 +21,11 @@ local function guarded(send, refuse)
     if name == 'PUBLISH' and not declared[...] then
       return refuse({ err = 'CROSSSLOT the channel is in another slot' })
     end
+    local words = { name, ... }
+    local refusal = REFUSAL
+    if refusal then
+      return refuse(refuse == error and refusal or { err = refusal })
+    end
     for _, argument in ipairs({ ... }) do
       if type(argument) == 'number' and math.abs(argument) >= 10000
         or type(argument) == 'string' and string.find(argument, '^rl:') and not declared[argument] then
@@ -46,6 +51,13 @@ pub(crate) struct StrictProxy {
 impl StrictProxy {
     /// In front of a private backend's server.
     pub(crate) async fn to(backend: &Backend) -> Self {
+        Self::refusing(backend, "false").await
+    }
+
+    /// It also refuses a script's command with the text that the Lua `expression` gives, if any.
+    /// That can read the command's `words`, and call the `real` Redis.
+    pub(crate) async fn refusing(backend: &Backend, expression: &str) -> Self {
+        let guard = Arc::<str>::from(GUARD.replace("REFUSAL", expression));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("redis://{}", listener.local_addr().unwrap());
         let (port, is_sharded) = (backend.server().port(), Arc::<AtomicBool>::default());
@@ -53,7 +65,12 @@ impl StrictProxy {
         let accepting = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(relay(client, port, Arc::clone(&setting)));
+                connections.spawn(relay(
+                    client,
+                    port,
+                    Arc::clone(&guard),
+                    Arc::clone(&setting),
+                ));
             }
         });
         Self {
@@ -78,7 +95,12 @@ impl StrictProxy {
     }
 }
 
-async fn relay(mut client: TcpStream, port: u16, is_sharded: Arc<AtomicBool>) -> Option<()> {
+async fn relay(
+    mut client: TcpStream,
+    port: u16,
+    guard: Arc<str>,
+    is_sharded: Arc<AtomicBool>,
+) -> Option<()> {
     let mut server = TcpStream::connect(("127.0.0.1", port)).await.ok()?;
     client.set_nodelay(true).ok()?;
     server.set_nodelay(true).ok()?;
@@ -96,7 +118,7 @@ async fn relay(mut client: TcpStream, port: u16, is_sharded: Arc<AtomicBool>) ->
                 } else {
                     &words[1]
                 };
-                words[1] = [GUARD.as_bytes(), source].concat();
+                words[1] = [guard.as_bytes(), source].concat();
             }
             to_server
                 .write_all(&redis::pack_command(&words))

@@ -10,7 +10,7 @@ local letters, bytes = {}, 0
 local page = redis.call('ZRANGE', dead.order, first_rank, last_rank, 'WITHSCORES')
 for i = 1, #page, 2 do
   if bytes >= MAX_MOVED_BYTES then
-    return { last_rank - first_rank + 1 - (i - 1) / 2, letters }
+    return { last_rank - first_rank + 1 - math.floor(i / 2), letters }
   end
   local job = job_in(dead, page[i])
   if job then

@@ -1,9 +1,10 @@
 -- Deletes a group. Its tracked jobs are left to the upkeep.
--- KEYS: the queue's, the group's, the tracked jobs'
+-- KEYS: the queue's, the group's, the tracked jobs', the schedules'
 -- ARGV: the group's name, the retention in ms
 -- Reply: 1 if the group existed, 0 if not, or nil if the call must be repeated after the upkeep;
 --        and 1 if there is upkeep to do
 -- Includes: queue/lua/shared/group.lua, queue/lua/shared/trimming.lua, queue/lua/tracked/upkeep.lua
+-- Includes: queue/lua/schedule/keys.lua
 
 local retention = tonumber((next_arguments(1)))
 -- A new group may have yet to copy this one's jobs.
@@ -38,4 +39,7 @@ elseif number then
   save_upkeep()
 end
 remove_if_unused()
+if #groups_of(stream) == 0 and redis.call('EXISTS', schedules.order) == 0 then
+  redis.call('UNLINK', clock_key)
+end
 return { existed and 1 or 0, next(upkeep) and 1 or 0 }

@@ -16,6 +16,9 @@ if first then
     local before = at.serial > 0 and entry_id({ millis = at.millis, serial = at.serial - 1 })
       or string.format('%d-%d', at.millis - 1, 2 ^ 52)
     redis.call('XGROUP', 'SETID', stream, group_name, before)
+    -- That alone wakes no reader.
+    interrupt_reads(wakeups, group_name)
+    interrupt_reads(tracked_wakeups, group_name)
   end
 end
 return 1

@@ -13,5 +13,6 @@ elseif not requeue(letter) then
 end
 commit()
 remove_from(dead, id)
+announce_first(backoff)
 count_retries()
 return 1

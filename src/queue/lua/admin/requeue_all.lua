@@ -13,14 +13,13 @@ local function letters(limit)
   return redis.call('ZRANGEBYSCORE', dead.order, '-inf', latest, 'LIMIT', digits(passed), digits(limit))
 end
 
-local moved = 0
+local moved, left = 0, {}
 for _, id in ipairs(letters(MAX_MOVES)) do
   local letter = job_in(dead, id)
   if letter and not requeue(letter) then
     passed = passed + 1
   else
-    remove_from(dead, id)
-    moved = moved + (letter and 1 or 0)
+    left[#left + 1], moved = id, moved + (letter and 1 or 0)
   end
   spent = spent + (letter and #letter.body or 0)
   if not has_budget() then
@@ -28,5 +27,9 @@ for _, id in ipairs(letters(MAX_MOVES)) do
   end
 end
 commit()
+for _, id in ipairs(left) do
+  remove_from(dead, id)
+end
+announce_first(backoff)
 count_retries()
 return { moved, #letters(1), latest, passed }

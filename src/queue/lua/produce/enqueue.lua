@@ -22,9 +22,7 @@ local function has_room(bound)
 end
 
 -- With this, each of the queue's keys has been read, so a wrong type fails before any write.
-redis.call('HLEN', delayed.records)
-
-local soonest = math.huge
+local has_delayed = redis.call('HLEN', delayed.records) > 0
 
 local function add(body, when, index)
   local due = due_time(when)
@@ -32,14 +30,18 @@ local function add(body, when, index)
     tail = tail or read_tail(groups, length)
     return append(tail, 'job', body)
   end
+  if not has_delayed then
+    -- Or it would be the worker that finds out, when the job is due.
+    has_delayed = true
+    check_entry_ids()
+  end
   -- The microsecond and the place in the batch make it unique, unless the clock was set back.
-  local serial = now_micros % 1000 * 1000 + index
+  local serial = now_micros % 1000 * 1000 + index + (is_delay(when) and AFTER_A_DELAY or 0)
   local id
   repeat
     id, serial = string.format('%d-d%06d', now, serial), serial + 1
   until redis.call('HEXISTS', delayed.records, id) == 0
   add_to(delayed, due, { id = id, attempts = 0, reason = '', body = body })
-  soonest = math.min(soonest, due)
   return id
 end
 
@@ -67,8 +69,5 @@ end
 if arguments_taken < #ARGV then
   ask_for_retention(tonumber((next_arguments(1))))
 end
--- Workers know when the first of the older jobs is due.
-if soonest < math.huge and tonumber(redis.call('ZRANGE', delayed.order, '0', '0', 'WITHSCORES')[2]) == soonest then
-  announce_due(soonest)
-end
+announce_first(delayed)
 return replies

@@ -16,6 +16,7 @@ while arguments_taken < #ARGV and has_budget() do
   if original then
     reply = type(original) == 'table' and 'broken' or '=' .. original
   else
+    new.has_delay = is_delay(when)
     reply = add(new, due_time(when), batch_id)
     if key and reply ~= 'full' then
       seen[key] = { id = string.match(reply, '[^=]+'), ttl = ttl }

@@ -21,6 +21,7 @@ while arguments_taken < #ARGV and has_budget() do
   replies[#replies + 1] = outcome
 end
 commit()
+note_time()
 for name, next_tick in pairs(advanced) do
   redis.call('HDEL', schedule_errors, name)
   if next_tick == '' then

@@ -21,10 +21,13 @@ function group_in(key)
   end
 end
 
+-- Gives the number of the group's pending entries.
 function ensure_group(key)
-  if not group_in(key) then
+  local group = group_in(key)
+  if not group then
     redis.call('XGROUP', 'CREATE', key, group_name, '0', 'MKSTREAM')
   end
+  return group and group.pending or 0
 end
 
 function job_from(entry)

@@ -11,8 +11,9 @@
 -- Exports: arguments_taken, next_keys, next_arguments, next_job_set, stream, delayed, retrying
 -- Exports: tracked_backlog, wakeups, tracked_wakeups, events, cancelled, retention_key, now_micros, now
 -- Exports: position, entry_id, is_before, groups_of, read_tail, append, lag_of, depth, MAX_MOVES
--- Exports: MAX_MOVED_BYTES, first_kept, trim_to, longest_retention, ask_for_retention, due_time
--- Exports: announce_due, add_to, job_in, remove_from
+-- Exports: MAX_MOVED_BYTES, first_kept, trim_to, longest_retention, ask_for_retention, is_delay, due_time
+-- Exports: AFTER_A_DELAY
+-- Exports: announce_due, announce_first, interrupt_reads, check_entry_ids, add_to, job_in, remove_from
 
 local keys_taken = 0
 arguments_taken = 0
@@ -105,6 +106,17 @@ function read_tail(groups, length)
   return tail
 end
 
+-- The serials need IDs of our own choice, which Redis's Active-Active databases refuse by default.
+function check_entry_ids()
+  local function takes(id)
+    return accepted(redis.pcall('XADD', events, id, 'probe', '')) and redis.call('UNLINK', events)
+  end
+  -- The last try rules out a server that was full for a moment.
+  if not takes('1-1') and takes('*') and not takes('1-1') then
+    error('HOSTLIMIT ids')
+  end
+end
+
 function append(tail, ...)
   tail.millis, tail.serial, tail.length = math.max(tail.millis, now), tail.serial + 1, tail.length + 1
   local id = redis.pcall('XADD', stream, entry_id(tail), ...)
@@ -114,7 +126,11 @@ function append(tail, ...)
   -- A newer entry was deleted, and no group remembers it. Any other refusal is raised now.
   local exact = exact_tail()
   tail.millis, tail.serial = math.max(exact.millis, now), exact.serial + 1
-  return redis.call('XADD', stream, entry_id(tail), ...)
+  id = accepted(redis.pcall('XADD', stream, entry_id(tail), ...))
+  if not id then
+    check_entry_ids()
+  end
+  return id or redis.call('XADD', stream, entry_id(tail), ...)
 end
 
 function lag_of(group, tail)
@@ -179,18 +195,41 @@ function ask_for_retention(own)
 end
 
 -- `when` is '', '+<ms>' from now, or '<ms>' since the epoch.
-function due_time(when)
-  return when == '' and 0 or tonumber(when) + (string.sub(when, 1, 1) == '+' and now or 0)
+function is_delay(when)
+  return string.sub(when, 1, 1) == '+'
 end
 
--- Tells a worker of each group of something that is due before all else. Workers also poll.
+function due_time(when)
+  return when == '' and 0 or tonumber(when) + (is_delay(when) and now or 0)
+end
+
+-- Added to the serial of a job that waits for a delay and not until a time. See work/rewind.lua.
+AFTER_A_DELAY = 2000000
+
+-- Tells a worker of each group of something that is due before all else. Idle workers do not poll.
 function announce_due(time)
   for _, key in ipairs({ wakeups, tracked_wakeups }) do
     redis.pcall('XADD', key, 'NOMKSTREAM', 'MAXLEN', '1', '*', 'due', digits(time))
   end
 end
 
+-- Announces the jobs that this call has added to `set`. Workers know when an older one is due.
+function announce_first(set)
+  if set.soonest and tonumber(redis.call('ZRANGE', set.order, '0', '0', 'WITHSCORES')[2]) == set.soonest then
+    announce_due(set.soonest)
+  end
+end
+
+-- Makes the next read of the group's workers fail, also one that is blocked, so that they look
+-- at the queue again before they take another plain job. `key` is a stream of wake-ups.
+function interrupt_reads(key, name)
+  if redis.call('EXISTS', key) == 1 then
+    redis.call('XGROUP', 'DESTROY', key, name)
+  end
+end
+
 function add_to(set, time, job)
+  set.soonest = math.min(time, set.soonest or time)
   local head = string.format('%d %d ', job.attempts, #job.reason)
   -- The sorted set goes first: an ID without a record is dropped when it is next met.
   redis.call('ZADD', set.order, digits(time), job.id)

@@ -38,6 +38,7 @@ local function replace(id, new, due)
     local job = load_job(number, id)
     if job and job.state == 'delayed' and tonumber(string.sub(job.position, 1, 13)) > now then
       job.rank, job.keep, job.limit, job.key, job.headers = new.rank, new.keep, new.limit, new.key, new.headers
+      job.after = digits(now)
       hold_until(job, 'delayed', due)
       is_replaced = true
     end
@@ -91,6 +92,8 @@ function add(new, due, batch_id)
     }
     count_backlog(job, 1)
     if due > now then
+      -- Until it arrives, `after` has the time at which its delay began. See work/rewind.lua.
+      job.after = new.has_delay and digits(now) or ''
       hold_until(job, 'delayed', due)
     else
       arrive(job, turn)

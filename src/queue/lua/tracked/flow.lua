@@ -10,13 +10,13 @@
 -- Exports: has_new_ready, soonest_timers, announcements, longest_keep, next_turn
 -- Exports: read_stream, group_numbers, count_backlog, read_shared, save_shared, share_with_another_group
 -- Exports: copy_to_newcomers, move, make_ready, hold_until, line_up, arrive, admit_next, read_batch
--- Exports: save_batch, conclude, forget_ended, commit
+-- Exports: save_batch, conclude, forget_ended, flush, commit
 
 -- What `commit` has left to do.
 has_new_ready, soonest_timers, announcements, longest_keep = {}, {}, {}, 0
 local backlog_changes, has_forgotten = {}, false
 
-local last_turn
+local last_turn, written_turn
 
 -- Turns order jobs and name them. One is the time in microseconds, or one more than the last.
 function next_turn()
@@ -65,12 +65,38 @@ function share_with_another_group(id)
   save_shared(id, shared)
 end
 
--- The lines whose members have changed since the index was last written.
+-- Whether this call has counted down the groups that share a job.
+local has_released = false
+
+-- Dragonfly can refuse any write that adds data, also halfway through a script. So all additions go
+-- before any removal, and a record after what it needs: a member without its record is harmless.
+local function write_jobs()
+  if last_turn ~= written_turn then
+    written_turn = last_turn
+    redis.pcall('HSET', tracked.state, 'turn', digits(last_turn))
+  end
+  write_additions(tracked.index)
+  write_additions(tracked.bodies)
+  if not has_released then
+    write_additions(tracked.shared)
+  end
+  write_additions(ended.order)
+  write_additions(ended.records)
+  write_additions(tracked.records)
+end
+
+-- For each line that has changed since the index was last written, the members that have left it.
 local changed_lines = {}
+
+local function change_line(job, leaver)
+  local line = line_of(job)
+  local leavers = changed_lines[line] or {}
+  changed_lines[line], leavers[#leavers + 1] = leavers, leaver
+end
 
 local function leave_index(job)
   if job.state == 'line' then
-    changed_lines[line_of(job)] = true
+    change_line(job, member_of(job))
   end
   if job.position ~= '' then
     set(tracked.index, member_of(job), false)
@@ -115,8 +141,9 @@ end
 local function front_of_line(job, count)
   local line = line_of(job)
   if changed_lines[line] then
-    flush(tracked.index)
-    changed_lines = {}
+    write_jobs()
+    call_in_chunks('ZREM', tracked.index, changed_lines[line])
+    changed_lines[line] = nil
   end
   return members(tracked.index, line, '\255', count)
 end
@@ -144,7 +171,7 @@ function line_up(job)
     set(tracked.active, field, digits(active + 1))
     return make_ready(job)
   end
-  changed_lines[line_of(job)] = true
+  change_line(job)
   move(job, 'line', job.key .. ':' .. job.turn)
 end
 
@@ -168,7 +195,7 @@ function admit_next(job)
   for _, member in ipairs(front_of_line(job, job.limit == '1' and 1 or MAX_ADMITTED)) do
     local waiting = job_of(member)
     if not waiting then
-      changed_lines[line_of(job)] = true
+      change_line(job, member)
       set(tracked.active, field, digits(active + 1))
       return admit_next(job)
     end
@@ -212,6 +239,7 @@ local function release_shared(id, is_done)
   end
   shared.groups, shared.is_done = shared.groups - 1, shared.is_done and is_done
   if shared.groups > 0 then
+    has_released = true
     return save_shared(id, shared)
   end
   set(tracked.shared, id, false)
@@ -244,7 +272,7 @@ function conclude(job, state)
   end
   job.state, job.position, job.holder, job.flags = state, '', '', ''
   if state ~= 'dead' and job.keep ~= '0' then
-    job.position, longest_keep = time_text(now + job.keep), math.max(longest_keep, job.keep)
+    job.position, longest_keep = time_text(now + job.keep), math.max(longest_keep, tonumber(job.keep))
     set(ended.order, member_of(job), true)
     set(ended.records, job.group .. ' ' .. job.id, job)
   end
@@ -285,10 +313,12 @@ local function set_expiry_of_ended()
   end
 end
 
-local function wake_workers(names)
+local function wake_workers(numbers)
   if next(has_new_ready) then
-    for number in pairs(has_new_ready) do
-      interrupt_reads(wakeups, names[number])
+    for name, number in pairs(numbers or group_numbers()) do
+      if has_new_ready[number] then
+        interrupt_reads(wakeups, name)
+      end
     end
     redis.pcall('XADD', tracked_wakeups, 'NOMKSTREAM', 'MAXLEN', '1', '*', 'ready', '1')
   end
@@ -301,33 +331,46 @@ local function wake_workers(names)
   end
 end
 
+-- The groups' numbers, once the backlog has needed them.
+local numbers
+
+local function write_backlog()
+  numbers = group_numbers()
+  for name, number in pairs(numbers) do
+    local change = backlog_changes[number]
+    if change and redis.call('HINCRBY', tracked_backlog, name, digits(change)) <= 0 then
+      redis.call('HDEL', tracked_backlog, name)
+    end
+    -- The dashboard draws the group's throughput from this total.
+    if change and change < 0 then
+      redis.pcall('HINCRBY', tracked.state, 'ended:' .. number, digits(-change))
+    end
+  end
+  backlog_changes = {}
+end
+
+-- Writes all changes so far. No job may be halfway through a step.
+function flush()
+  write_jobs()
+  -- Without its job, a key that is taken would stay so for good.
+  write_additions(tracked.active)
+  write_additions(tracked.unique)
+  write_additions(tracked.batches)
+  if next(backlog_changes) then
+    write_backlog()
+  end
+  -- Counted down twice, it would free a body that another group still needs.
+  write_additions(tracked.shared)
+  write_removals()
+  changed_lines = {}
+end
+
 function commit()
-  -- The index goes first. A full Redis refuses a script only at its first write, if that adds data.
-  flush(tracked.index)
-  for key in pairs(changes) do
-    flush(key)
-  end
-  if last_turn then
-    redis.call('HSET', tracked.state, 'turn', digits(last_turn))
-  end
+  flush()
   if longest_keep > 0 or has_forgotten then
     set_expiry_of_ended()
   end
-  if next(backlog_changes) or next(has_new_ready) or next(soonest_timers) then
-    local names = {}
-    for name, number in pairs(group_numbers()) do
-      names[number] = name
-      local change = backlog_changes[number]
-      if change and redis.call('HINCRBY', tracked_backlog, name, digits(change)) <= 0 then
-        redis.call('HDEL', tracked_backlog, name)
-      end
-      -- The dashboard draws the group's throughput from this total.
-      if change and change < 0 then
-        redis.call('HINCRBY', tracked.state, 'ended:' .. number, digits(-change))
-      end
-    end
-    wake_workers(names)
-  end
+  wake_workers(numbers)
   if #announcements > 0 then
     -- If an ACL or a proxy refuses this, those who wait find out by polling.
     redis.pcall('PUBLISH', events, table.concat(announcements, ' '))

@@ -6,7 +6,7 @@
 -- KEYS: the tracked jobs'
 -- Includes: queue/lua/shared/queue.lua
 -- Exports: tracked, ended, FIRST_GROUP, upkeep, COPYING, ADMITTING, DELETING, number_seen_by, is_paused
--- Exports: starting_with, first_position, PLAIN_RANK, interrupt_reads
+-- Exports: starting_with, first_position, PLAIN_RANK
 
 tracked = {}
 tracked.state, tracked.groups, tracked.records, tracked.bodies, tracked.index = next_keys(5)
@@ -35,20 +35,12 @@ function starting_with(prefix)
   return '(' .. prefix, '(' .. prefix .. '\255'
 end
 
--- The position of the group's first job in `state`, or nil.
-function first_position(number, state)
+-- The position of the group's first job in `state`, or nil. For jobs that have ended, give their `key`.
+function first_position(number, state, key)
   local from, to = starting_with(number .. ' ' .. state .. ' ')
-  local member = redis.call('ZRANGEBYLEX', tracked.index, from, to, 'LIMIT', '0', '1')[1]
+  local member = redis.call('ZRANGEBYLEX', key or tracked.index, from, to, 'LIMIT', '0', '1')[1]
   return member and string.match(member, '(%S+) %S+$')
 end
 
 -- A lower rank goes first. This is the rank of priority 0, which plain jobs have.
 PLAIN_RANK = '32767'
-
--- Makes the next read of the group's workers fail, also one that is blocked, so that they look
--- at the queue again before they take another plain job.
-function interrupt_reads(key, name)
-  if redis.call('EXISTS', key) == 1 then
-    redis.call('XGROUP', 'DESTROY', key, name)
-  end
-end

@@ -1,7 +1,8 @@
 -- Reads and writes the records of tracked jobs. Writes are gathered until `commit`, which saves
 -- commands and lets a script fail before it has changed anything.
 -- Includes: queue/lua/tracked/keys.lua, queue/lua/tracked/codec.lua
--- Exports: spent, RECORD_COST, has_budget, changes, set, get, call_in_chunks, flush, read_record
+-- Exports: spent, RECORD_COST, has_budget, set, get, call_in_chunks, write_additions, write_removals
+-- Exports: read_record
 -- Exports: load_job, save_job, member_of, line_of, job_of, body_of, members, time_text, NEVER, STAGED
 
 local format = redis.call('HGET', tracked.state, 'format')
@@ -17,7 +18,7 @@ function has_budget()
 end
 
 -- For each key, the new value of each field or member. False removes one.
-changes = {}
+local changes = {}
 
 function set(key, name, value)
   local changed = changes[key]
@@ -45,26 +46,39 @@ function call_in_chunks(command, key, words)
   end
 end
 
-function flush(key)
-  local changed, is_sorted_set = changes[key], key == tracked.index or key == ended.order
+local function is_sorted_set(key)
+  return key == tracked.index or key == ended.order
+end
+
+function write_additions(key)
+  local changed = changes[key]
   if not changed then
     return
   end
-  local added, removed, added_count, removed_count = {}, {}, 0, 0
+  local words, count, is_sorted = {}, 0, is_sorted_set(key)
   for name, value in pairs(changed) do
-    if not value then
-      removed_count = removed_count + 1
-      removed[removed_count] = name
-    elseif is_sorted_set then
-      added[added_count + 1], added[added_count + 2], added_count = '0', name, added_count + 2
-    else
-      value = type(value) == 'table' and encode(value) or value
-      added[added_count + 1], added[added_count + 2], added_count = name, value, added_count + 2
+    if value then
+      if is_sorted then
+        words[count + 1], words[count + 2] = '0', name
+      else
+        words[count + 1], words[count + 2] = name, type(value) == 'table' and encode(value) or value
+      end
+      count, changed[name] = count + 2, nil
     end
   end
-  call_in_chunks(is_sorted_set and 'ZADD' or 'HSET', key, added)
-  call_in_chunks(is_sorted_set and 'ZREM' or 'HDEL', key, removed)
-  changes[key] = nil
+  call_in_chunks(is_sorted and 'ZADD' or 'HSET', key, words)
+end
+
+-- The additions of every key must have been written.
+function write_removals()
+  for key, changed in pairs(changes) do
+    local names = {}
+    for name in pairs(changed) do
+      names[#names + 1] = name
+    end
+    call_in_chunks(is_sorted_set(key) and 'ZREM' or 'HDEL', key, names)
+  end
+  changes = {}
 end
 
 function read_record(number, id, record)

@@ -96,9 +96,7 @@ local function admit_all(jobs)
   for _, job in ipairs(others) do
     admit_next(job)
   end
-  flush(tracked.index)
-  flush(tracked.records)
-  flush(tracked.active)
+  flush()
 end
 
 -- Ends jobs as done, and gives their number. It stops at one that is not its holder's, has a flag,
@@ -126,13 +124,15 @@ function succeed_all(ids, holders)
   if left[1] then
     call_in_chunks('ZADD', ended.order, done)
     call_in_chunks('HSET', ended.records, written)
+    count_backlog({ group = number }, -#left)
+    flush()
+    if keyed[1] then
+      admit_all(keyed)
+    end
+    -- Last, as in `flush`: until here the report can be made again.
     call('ZREM', tracked.index, unpack(left))
     call('HDEL', tracked.records, unpack(fields, 1, #left))
     call('HDEL', tracked.bodies, unpack(ids, 1, #left))
-    count_backlog({ group = number }, -#left)
-  end
-  if keyed[1] then
-    admit_all(keyed)
   end
   return #left
 end

@@ -87,8 +87,7 @@ function take_step()
     upkeep[number] = copy_some(number, string.sub(task, #COPYING + 1))
   end
   spent = spent + RECORD_COST
-  flush(tracked.index)
-  flush(ended.order)
+  flush()
 end
 
 -- A queue without groups keeps only the keys that hold jobs.

@@ -93,6 +93,7 @@ end
 finish(stream, finished[stream])
 finish(retry_stream, finished[retry_stream])
 if has_moved or #finished[retry_stream] > 0 then
+  announce_first(backoff)
   count_retries()
 end
 return replies

@@ -31,7 +31,7 @@ local MAX_DUE = 128
 local wait, reclaimed, buried = math.huge, 0, 0
 
 local function for_each_due(state, act)
-  flush(tracked.index)
+  flush()
   local time = tonumber(string.sub(first_position(number, state) or NEVER, 1, 13))
   if time <= now then
     for _, member in ipairs(members(tracked.index, number .. ' ' .. state .. ' ', time_text(now + 1), MAX_DUE)) do
@@ -60,8 +60,7 @@ for _, state in ipairs({ 'done', 'cancelled' }) do
     wait = 0
   end
 end
-flush(tracked.index)
-flush(tracked.records)
+flush()
 
 -- False if there is none.
 local next_plain
@@ -83,7 +82,7 @@ local function goes_before_plain(rank, after)
 end
 
 local ready = is_paused(group_name) and {} or members(tracked.index, number .. ' ready ', '\255', room + 1)
-local taken, passed, wanted = {}, 0, math.min(#ready, room)
+local taken, passed, wanted = {}, 0, math.min(#ready, tonumber(room))
 while passed < wanted and (passed == 0 or has_budget()) do
   local next_members = { unpack(ready, passed + 1, math.min(wanted, passed + SHORTCUT_SIZE)) }
   local count = start_all(next_members, token .. '.' .. serial, goes_before_plain, taken)

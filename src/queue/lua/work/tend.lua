@@ -2,9 +2,10 @@
 -- KEYS: the queue's, the group's, the tracked jobs', the schedules'
 -- ARGV: the worker's; the room for retries, 1 to sweep, 1 if it reads ahead, 1 if it expects
 --       tracked jobs; then the groups that it last saw
--- Reply: ms until more is due or -1; 1 if there is more to reclaim or trim; the queue's depth;
---        the jobs taken from dead workers; how many of those are now dead letters; the retries to run;
---        the groups; how the worker is to take jobs; the next tick of any schedule or 0;
+-- Reply: ms until more is due or -1; ms until the next sweep may be needed, 0 if that is now, or -1 if
+--        other workers hold jobs; the queue's depth; the jobs taken from dead workers and how many of
+--        those are now dead letters; the retries to run; the groups; how the worker is to take jobs;
+--        1 if tracked jobs are due; the next tick of any schedule or 0, and 1 if the ticker has work;
 --        1 if there is upkeep to do
 -- Includes: queue/lua/shared/worker.lua, queue/lua/shared/trimming.lua, queue/lua/tracked/groups.lua
 -- Includes: queue/lua/schedule/keys.lua
@@ -45,6 +46,9 @@ local function reclaim(key, name, lease)
   return #ids
 end
 
+-- A job that another worker takes from now on cannot be overdue sooner than this.
+local shortest_lease, others_hold_jobs = math.huge, false
+
 local function sweep(key)
   for _, row in ipairs(redis.call('XINFO', 'CONSUMERS', key, group_name)) do
     local worker = by_name(row)
@@ -52,6 +56,8 @@ local function sweep(key)
     if worker.pending > 0 and may_reclaim() then
       worker.pending = worker.pending - reclaim(key, worker.name, lease)
     end
+    shortest_lease = math.min(shortest_lease, math.max(lease, 1))
+    others_hold_jobs = others_hold_jobs or (worker.pending > 0 and worker.name ~= consumer)
     -- A live worker loses nothing by this: it comes back with its next job.
     if worker.pending == 0 and worker.idle >= lease and worker.name ~= consumer then
       redis.call('XGROUP', 'DELCONSUMER', key, group_name, worker.name)
@@ -90,6 +96,16 @@ local function move_from(set, time, limit, put)
   return moved
 end
 
+-- Kvrocks has the plain form of these commands, but not the form that workers need.
+local function check_ranges()
+  local trims = accepted(redis.pcall('XTRIM', stream, 'MINID', '~', '0-0', 'LIMIT', '1'))
+  if not trims or not accepted(redis.pcall('XPENDING', stream, group_name, '(0-0', '+', '1')) then
+    redis.call('XTRIM', stream, 'MINID', '0-0')
+    redis.call('XPENDING', stream, group_name, '-', '+', '1')
+    error('HOSTLIMIT ranges')
+  end
+end
+
 if not group_in(stream) then
   -- Redis has lost its data. Alone, this group would finish and delete jobs that others never saw.
   for _, name in ipairs(groups_last_seen) do
@@ -97,7 +113,10 @@ if not group_in(stream) then
   end
   ensure_group(stream)
 end
-ensure_group(retry_stream)
+if not groups_last_seen[1] then
+  check_ranges()
+end
+local running_retries = ensure_group(retry_stream)
 if reads_ahead == '1' then
   redis.call('HSET', reading_ahead, consumer, '1')
 else
@@ -131,30 +150,46 @@ if sweeps == '1' then
   has_more_to_trim = select(2, trim(longest_retention(retention)))
 end
 
-local retries = {}
-local started = move_from(backoff, now, starts_retries and tonumber(room) or 0, function(job)
+-- A call that a full Dragonfly stopped may have left some in the stream.
+local started = redis.call('XLEN', retry_stream) - running_retries
+room = starts_retries and tonumber(room) or 0
+started = started + move_from(backoff, now, math.max(0, room - started), function(job)
   redis.call('XADD', retry_stream, '*', 'job', job.body, 'id', job.id, 'attempts', digits(job.attempts))
 end)
-if started > 0 then
-  retries = redis.call('XREADGROUP', 'GROUP', group_name, consumer, 'COUNT', room, 'STREAMS', retry_stream, '>')[1][2]
-end
 count_retries()
 
 local groups = groups_of(stream)
 local tail = read_tail(groups)
 local backlog, names = depth(tail, groups)
 move_from(delayed, now, MAX_MOVES, function(job)
+  -- A search for the job begins at the time in its ID, which is ahead if the clock was set back.
+  tail.millis = math.max(tail.millis, tonumber(string.match(job.id, '^%d+')) or 0)
   append(tail, 'job', job.body, 'id', job.id)
 end)
+note_time()
 
-local wait = math.huge
+local read = started > 0 and room > 0
+  and redis.call('XREADGROUP', 'GROUP', group_name, consumer, 'COUNT', digits(room), 'STREAMS', retry_stream, '>')
+
+local wait, must_take = math.huge, false
 for _, set in ipairs({ delayed, mode ~= 'paused' and backoff or nil }) do
-  local due = tonumber(redis.call('ZRANGE', set.order, 0, 0, 'WITHSCORES')[2]) or math.huge
+  local due = tonumber(redis.call('ZRANGE', set.order, '0', '0', 'WITHSCORES')[2]) or math.huge
   wait = math.min(wait, math.max(0, due - now))
 end
-local is_swept = may_reclaim() and not has_more_to_trim
-local next_tick = tonumber(redis.call('ZRANGE', schedules.order, '0', '0', 'WITHSCORES')[2]) or 0
+-- In the mode 'ask' the worker finds these out by itself.
+if number and mode ~= 'ask' and not upkeep[number] then
+  for _, state in ipairs({ 'running', 'retrying', 'delayed', 'done', 'cancelled' }) do
+    local has_ended = state == 'done' or state == 'cancelled'
+    local due = tonumber(string.sub(first_position(number, state, has_ended and ended.order) or '', 1, 13)) or math.huge
+    must_take = must_take or due <= now
+    wait = (has_ended or due <= now) and wait or math.min(wait, due - now)
+  end
+end
+
+local sweep_in = (others_hold_jobs or shortest_lease == math.huge) and -1 or shortest_lease
+local next_tick = tonumber(redis.call('ZRANGE', schedules.order, '0', '0', 'WITHSCORES')[2])
 return {
-  wait < math.huge and wait or -1, is_swept and 0 or 1, backlog, reclaimed, buried, retries, names, mode, next_tick,
-  next(upkeep) and 1 or 0,
+  wait < math.huge and wait or -1, may_reclaim() and not has_more_to_trim and sweep_in or 0, backlog,
+  { reclaimed, buried }, read and read[1] and read[1][2] or {}, names, mode, must_take and 1 or 0,
+  { next_tick or 0, (next_tick and next_tick <= now or step_back() > 0) and 1 or 0 }, next(upkeep) and 1 or 0,
 }

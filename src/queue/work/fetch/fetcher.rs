@@ -1,10 +1,14 @@
 //! Decides, each time a worker has room, whether to read new jobs or to see to what is due.
+//!
+//! A busy worker tends the queue several times a second. An idle one sleeps until the next time that
+//! it knows of, and scripts wake a worker of each group when something is due sooner.
 
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::in_transit::{Deliveries, Delivery};
 use super::replies::{Origin, Wakeup};
@@ -13,10 +17,18 @@ use crate::client::{Backoff, Dedicated, refusal_code};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::blocking::{BlockingFailures, MAX_BLOCK};
 use crate::queue::schedule::ticker::Ticker;
-use crate::queue::work::consumer::{Consumer, Mode, Tending};
+use crate::queue::work::consumer::{Consumer, Mode, Sweep, Tending};
 use crate::telemetry::LogThrottle;
 
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_IDLE_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A worker without room leaves it to another once something has been due for this long.
+const TIME_TO_GET_ROOM: Duration = Duration::from_millis(5);
+
+/// A read that lacks its group fails at once. One that fails later was interrupted.
+const AT_ONCE: Duration = Duration::from_millis(50);
 
 /// How late Redis ends a wait, with its default `hz`.
 const MAX_OVERRUN: Duration = Duration::from_millis(100);
@@ -39,6 +51,7 @@ pub(super) struct Fetcher<'a> {
     slots: &'a Slots,
     ticker: &'a Ticker,
     upkeep_is_due: &'a Notify,
+    stopping: &'a CancellationToken,
     mode: Mode,
     /// Tracked jobs have to be seen to, even if the mode does not ask for them each time.
     must_take: bool,
@@ -55,7 +68,11 @@ pub(super) struct Fetcher<'a> {
     next_tending: Instant,
     /// When the next delayed job or retry is due, if that is known.
     next_due: Option<Instant>,
+    /// When it is to tend the queue if it gets a job or a wake-up, and so is not idle.
+    next_poll: Instant,
     next_sweep: Instant,
+    /// An idle worker can wait for longer.
+    next_idle_sweep: Instant,
     /// Reading and tending take turns, so that neither new jobs nor retries starve.
     has_just_tended: bool,
     /// The queue's groups when last seen, to restore if Redis loses its data.
@@ -71,12 +88,14 @@ impl<'a> Fetcher<'a> {
         slots: &'a Slots,
         ticker: &'a Ticker,
         upkeep_is_due: &'a Notify,
+        stopping: &'a CancellationToken,
     ) -> Self {
         Self {
             consumer,
             slots,
             ticker,
             upkeep_is_due,
+            stopping,
             mode: Mode::Plain,
             must_take: false,
             expects_tracked_until: Instant::now(),
@@ -89,7 +108,9 @@ impl<'a> Fetcher<'a> {
             max_read: FIRST_READ,
             next_tending: Instant::now(),
             next_due: None,
+            next_poll: Instant::now(),
             next_sweep: Instant::now(),
+            next_idle_sweep: Instant::now(),
             has_just_tended: false,
             groups: Vec::new(),
             failed_reads: BlockingFailures::default(),
@@ -98,9 +119,26 @@ impl<'a> Fetcher<'a> {
         }
     }
 
+    /// Runs while the worker has no room. It may be the only one that was told of what is due next.
+    pub(super) async fn pass_on_what_is_due<T>(&mut self) -> T {
+        if let Some(due) = self.next_due {
+            sleep_until(due.max(Instant::now()) + TIME_TO_GET_ROOM).await;
+            self.next_due = None;
+            Box::pin(self.consumer.wake_another()).await;
+        }
+        std::future::pending().await
+    }
+
     /// Up to `room` jobs, and often none. It fails only if trying again cannot help.
     pub(super) async fn next(&mut self, room: usize) -> Result<Option<Delivery>> {
-        match self.take(room.min(self.max_read)).await {
+        let start = Instant::now();
+        self.ticker.set_watched(true);
+        let delivery = self.take(room.min(self.max_read)).await;
+        self.ticker.set_watched(false);
+        if !delivery.as_ref().is_ok_and(|it| it.jobs.is_empty()) {
+            self.note_activity();
+        }
+        match delivery {
             Ok(delivery) => {
                 if !self.was_group_gone {
                     self.backoff = Backoff::new();
@@ -115,6 +153,7 @@ impl<'a> Fetcher<'a> {
             Err(error) => {
                 let is_group_gone = refusal_code(&error) == Some("NOGROUP");
                 if is_group_gone {
+                    self.was_group_gone &= start.elapsed() < AT_ONCE;
                     // That is also how a worker is told of the first tracked job, and of a pause.
                     (self.next_tending, self.has_just_tended) = (Instant::now(), false);
                     self.expects_tracked_until = Instant::now() + EXPECT_TRACKED_FOR;
@@ -127,6 +166,10 @@ impl<'a> Fetcher<'a> {
                 Ok(None)
             }
         }
+    }
+
+    fn note_activity(&mut self) {
+        self.next_tending = self.next_tending.min(self.next_poll);
     }
 
     fn log_failure(&self, error: &Error) {
@@ -209,17 +252,29 @@ impl<'a> Fetcher<'a> {
             }
             std::future::pending().await
         };
+        // Dropping the read instead could leave jobs on their way to wait for their lease to end.
+        let interruptions = async {
+            self.stopping.cancelled().await;
+            loop {
+                Box::pin(consumer.interrupt_reads()).await;
+                sleep(POLL_INTERVAL).await;
+            }
+        };
         let read = async {
             let (jobs, wakeup) = tokio::select! {
                 biased;
                 read = consumer.read(&mut self.connection, room, wait, self.mode) => read?,
                 never = nudges => never,
+                never = interruptions => never,
             };
             if jobs.len() < room {
                 self.slots.stop_reading_ahead();
             }
-            if wakeup == Some(Wakeup::Due) {
-                self.next_tending = Instant::now();
+            match wakeup {
+                Some(Wakeup::Due) => self.next_tending = Instant::now(),
+                // It may have replaced one of the other kind.
+                Some(Wakeup::Ready) => self.next_tending = self.next_tending.min(self.next_poll),
+                None => {}
             }
             Ok(jobs)
         };
@@ -239,7 +294,9 @@ impl<'a> Fetcher<'a> {
         let reads_ahead = slots.wants_to_read_ahead() || slots.is_ahead();
         self.next_due = None;
         // After a failure, reading goes on at full speed until the next turn.
-        self.next_tending = start + config.poll_interval.min(MAX_BLOCK);
+        let poll_interval = config.poll_interval.unwrap_or(POLL_INTERVAL);
+        self.next_poll = start + poll_interval.min(MAX_BLOCK);
+        self.next_tending = self.next_poll;
         self.has_tried_to_announce = reads_ahead;
         slots.set_announced(reads_ahead && slots.is_announced());
         let tending = async {
@@ -257,12 +314,24 @@ impl<'a> Fetcher<'a> {
                 slots.stop_reading_ahead();
             }
             (self.groups, self.mode) = (tended.groups, tended.mode);
-            self.must_take = tended.mode != Mode::Plain;
-            self.ticker.note_next_tick(tended.next_tick);
-            if sweeps && !tended.has_more_to_sweep {
+            self.must_take |= tended.must_take;
+            (self.ticker).note_next_tick(tended.next_tick, tended.must_tick);
+            if sweeps && tended.sweep != Sweep::Unfinished {
                 self.next_sweep = start + (config.lease / 3).min(MAX_SWEEP_INTERVAL);
+                self.next_idle_sweep = self.next_sweep;
+                if let Sweep::Clear(lease) = tended.sweep {
+                    let pause = (lease.min(config.lease) * 2 / 3).min(MAX_IDLE_SWEEP_INTERVAL);
+                    self.next_idle_sweep = self.next_sweep.max(start + pause);
+                }
             }
-            self.next_tending = (Instant::now() + config.poll_interval).min(self.next_sweep);
+            self.next_poll = (Instant::now() + poll_interval).min(self.next_sweep);
+            // A paused worker has no read that could be woken.
+            let polls = config.poll_interval.is_some() || tended.mode == Mode::Paused;
+            let is_swept = tended.sweep != Sweep::Unfinished;
+            self.next_tending = match polls || !is_swept {
+                true => self.next_poll,
+                false => self.next_idle_sweep,
+            };
             if tended.has_upkeep {
                 self.upkeep_is_due.notify_one();
                 if tended.mode == Mode::Paused {
@@ -287,7 +356,8 @@ impl<'a> Fetcher<'a> {
     /// Also says whether more tracked jobs are ready.
     async fn take_tracked(&mut self, room: usize) -> Result<(Delivery, bool)> {
         let (consumer, leased_at) = (self.consumer, Instant::now());
-        self.takes += 1;
+        // Until a reply has come in time, so that the jobs of a lost one are handed back.
+        (self.takes, self.must_take) = (self.takes + 1, true);
         let room = room.min(self.slots.free());
         let taken = consumer.take(
             &mut self.connection,

@@ -32,7 +32,13 @@ where
 {
     let (slots, is_always_ready) = (&runner.slots, runner.consumer().config.is_always_ready);
     let starting = Arc::new(RwLock::new(()));
-    let mut fetcher = Fetcher::new(runner.consumer(), slots, ticker, upkeep_is_due);
+    let mut fetcher = Fetcher::new(
+        runner.consumer(),
+        slots,
+        ticker,
+        upkeep_is_due,
+        &runner.stopping,
+    );
     let mut capacity = Capacity::default();
     loop {
         while reads.try_join_next().is_some() {}
@@ -57,13 +63,16 @@ where
         };
         #[cfg(not(feature = "rate-limit"))]
         let room = room.map(Result::Ok);
-        let room = runner.stopping.run_until_cancelled(room).await;
+        let room = tokio::select! {
+            biased;
+            room = runner.stopping.run_until_cancelled(room) => room,
+            never = fetcher.pass_on_what_is_due() => never,
+        };
         let Some(room) = room.filter(|_| !runner.stopping.is_cancelled()) else {
             return Ok(());
         };
         let room = room?;
 
-        // A shutdown does not cancel the read, whose jobs would then wait for their lease to end.
         let delivery = fetcher.next(room).await?;
         let Some(delivery) = delivery.filter(|it| !it.jobs.is_empty()) else {
             continue;
