@@ -29,6 +29,7 @@
 #![cfg_attr(
     not(all(
         feature = "axum08",
+        feature = "breaker",
         feature = "http-cache",
         feature = "idempotency",
         feature = "leaderboard",
@@ -90,6 +91,8 @@ mod waiters;
 
 #[cfg(feature = "bloom")]
 pub mod bloom;
+#[cfg(feature = "breaker")]
+pub mod breaker;
 #[cfg(feature = "cache")]
 pub mod cache;
 #[cfg(feature = "dashboard")]

@@ -23,6 +23,7 @@ macro_rules! owners {
 
 owners! {
     Bloom: "bloom",
+    Breaker: "breaker",
     Cache: "cache",
     HttpCache: "http_cache",
     Idempotency: "idempotency",

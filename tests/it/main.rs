@@ -42,6 +42,8 @@ mod shards;
 
 #[cfg(feature = "bloom")]
 mod bloom;
+#[cfg(feature = "breaker")]
+mod breaker;
 #[cfg(feature = "cache")]
 mod cache;
 #[cfg(feature = "dashboard")]

@@ -1,0 +1,14 @@
+#![doc = manual!("breaker")]
+
+// The `handle` gives a call a `permit`, by what the `fleet` room knows of its key. The call's outcome
+// goes back there, and `rules` say when it opens the key. Operators read a `status`, or force one.
+
+mod fleet;
+mod handle;
+mod permit;
+mod rules;
+mod status;
+
+pub use handle::Breaker;
+pub use permit::{Admission, BreakerPermit};
+pub use status::{BreakerState, BreakerStatus};
