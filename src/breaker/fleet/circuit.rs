@@ -69,7 +69,6 @@ pub(crate) struct View {
     rules: Rules,
     used_at: Instant,
     unsent: Report,
-    unsent_success: Option<Instant>,
     /// The streak in Redis, with the outcomes here since.
     in_a_row: u32,
     /// This instance's calls, by tenths of the rate's window.
@@ -111,7 +110,6 @@ impl View {
             rules: Rules::default(),
             used_at: now,
             unsent: Report::default(),
-            unsent_success: None,
             in_a_row: 0,
             recent: VecDeque::new(),
             is_asking: false,
@@ -145,7 +143,7 @@ impl View {
     }
 
     pub(super) fn has_streak_to_end(&self) -> bool {
-        self.streak > 0 && self.unsent_success.is_some()
+        self.streak > 0 && self.unsent.last_success.is_some()
     }
 
     /// False if the outcome does not count.
@@ -165,7 +163,7 @@ impl View {
             self.unsent.in_a_row = self.unsent.in_a_row.saturating_add(1);
             self.unsent.failures = self.unsent.failures.saturating_add(1);
         } else {
-            (self.in_a_row, self.unsent.in_a_row, self.unsent_success) = (0, 0, Some(now));
+            (self.in_a_row, self.unsent.in_a_row, self.unsent.last_success) = (0, 0, Some(now));
         }
         if let Some(rate) = rules.rate {
             self.unsent.calls = self.unsent.calls.saturating_add(1);
@@ -188,18 +186,14 @@ impl View {
     }
 
     /// Takes out what Redis has yet to be told.
-    pub(super) fn take_report(&mut self, key: &KeyName, now: Instant) -> Order {
+    pub(super) fn take_report(&mut self, key: &KeyName) -> Order {
         let has_recovered = self.is_own && self.phase == Phase::Closed;
         let operation = match has_recovered {
             true => Operation::Close,
             false => Operation::Report,
         };
-        let report = Report {
-            success_age: self.unsent_success.take().map(|at| now - at),
-            ..std::mem::take(&mut self.unsent)
-        };
         Order {
-            report,
+            report: std::mem::take(&mut self.unsent),
             rules: self.rules,
             ..Order::new(key, operation, self.epoch)
         }
@@ -216,7 +210,7 @@ impl View {
             self.enter(reading.phase);
         }
         (self.until, self.is_own) = (now + reading.left, false);
-        if self.unsent_success.is_none() {
+        if self.unsent.last_success.is_none() {
             self.in_a_row = reading.streak.saturating_add(self.unsent.in_a_row);
         }
     }
@@ -278,7 +272,7 @@ impl View {
 
     fn enter(&mut self, phase: Phase) {
         (self.phase, self.generation) = (phase, self.generation + 1);
-        (self.unsent, self.unsent_success, self.in_a_row) = (Report::default(), None, 0);
+        (self.unsent, self.in_a_row) = (Report::default(), 0);
         self.recent.clear();
     }
 }

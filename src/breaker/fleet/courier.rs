@@ -170,7 +170,6 @@ fn hear(mirror: &Mirror, event: Event<'_>) {
 }
 
 async fn deliver(mirror: &Mirror, errands: Vec<Errand>) {
-    let now = Instant::now();
     let order = |Errand {
                      circuit, operation, ..
                  }: &Errand| match *operation {
@@ -178,7 +177,7 @@ async fn deliver(mirror: &Mirror, errands: Vec<Errand>) {
         None => {
             let mut view = circuit.view.lock();
             view.queued = None;
-            view.take_report(&circuit.key, now)
+            view.take_report(&circuit.key)
         }
     };
     let orders = Vec::from_iter(errands.iter().map(order));

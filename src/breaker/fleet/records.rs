@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
 use super::PROBE_LEASE;
 use crate::breaker::rules::Rules;
 use crate::client::{KeyName, Keyspace, Redis, Script, millis};
@@ -53,8 +56,7 @@ pub(crate) enum Operation {
 pub(super) struct Report {
     pub(super) calls: u32,
     pub(super) failures: u32,
-    /// The time since the last success.
-    pub(super) success_age: Option<Duration>,
+    pub(super) last_success: Option<Instant>,
     /// The failures after that.
     pub(super) in_a_row: u32,
 }
@@ -79,7 +81,7 @@ impl Order {
         }
     }
 
-    fn text(&self) -> String {
+    fn text(&self, clock: Option<Sighting>, now: Instant) -> String {
         let Self { report, rules, .. } = self;
         let (name, period) = match self.operation {
             Operation::Report => ("report", millis(rules.open_for)),
@@ -95,15 +97,33 @@ impl Order {
         let (share, min_calls, window) = (rules.rate).map_or((0.0, 0, 0), |rate| {
             (rate.share, rate.min_calls, millis(rate.window))
         });
+        let (success_at, success_age) = report.last_success.map_or((0, 0), |at| {
+            let on_redis = clock.map_or(i64::MAX, |clock| clock.micros_at(at));
+            (on_redis, (now - at).as_micros())
+        });
         format!(
-            "{name} {} {period} {} {} {} {} {} {share:e} {min_calls} {window}",
+            "{name} {} {period} {} {} {success_at} {success_age} {} {} {share:e} {min_calls} {window}",
             self.epoch,
             report.calls,
             report.failures,
-            (report.success_age).map_or(-1, |age| age.as_micros() as i64),
             report.in_a_row,
             rules.in_a_row.unwrap_or(0),
         )
+    }
+}
+
+/// At `seen`, the clock of Redis had reached `micros`. By this a success is put in its place among the
+/// failures of other instances, however long its report takes to arrive.
+#[derive(Clone, Copy)]
+struct Sighting {
+    seen: Instant,
+    micros: i64,
+}
+
+impl Sighting {
+    fn micros_at(self, at: Instant) -> i64 {
+        let (later, earlier) = ((at - self.seen).as_micros(), (self.seen - at).as_micros());
+        (self.micros).saturating_add(later as i64 - earlier as i64)
     }
 }
 
@@ -113,6 +133,7 @@ pub(crate) struct Records {
     /// Names the records that say more than a missing one would. All are in its slot.
     list: KeyName,
     pub(super) channel: KeyName,
+    clock: Mutex<Option<Sighting>>,
 }
 
 impl Records {
@@ -122,6 +143,7 @@ impl Records {
             name: name.into(),
             list: keyspace.key(name),
             channel: keyspace.root(),
+            clock: Mutex::default(),
         }
     }
 
@@ -137,6 +159,10 @@ impl Records {
 
     /// Some of the listed records, and the cursor of the next, which is 0 at the end.
     pub(super) async fn page(&self, cursor: u64) -> Result<(u64, Vec<KeyName>)> {
+        if cursor == 0 {
+            // This trims the list, and reads the clock.
+            self.run(&[]).await?;
+        }
         let scan = self.redis.command("ZSCAN", &self.list);
         let (next, found): (u64, Vec<Vec<u8>>) = scan.arg((cursor, "COUNT", BATCH)).run().await?;
         let members = found.iter().step_by(2);
@@ -151,8 +177,14 @@ impl Records {
     pub(super) async fn run(&self, orders: &[Order]) -> Result<Vec<Result<Reading>>> {
         let keys = std::iter::once(&self.list).chain(orders.iter().map(|order| &order.key));
         let call = self.redis.script(&UPDATE, keys).arg(&self.channel);
-        let call = call.arg(Vec::from_iter(orders.iter().map(Order::text)));
-        let replies: Vec<(String, u64, u64, u32, bool)> = call.run().await?;
+        let (clock, sent) = (*self.clock.lock(), Instant::now());
+        let call = call.arg(Vec::from_iter(orders.iter().map(|it| it.text(clock, sent))));
+        let (micros, replies): (i64, Vec<Reply>) = call.run().await?;
+        // An older sighting that fits this one came by a quicker reply.
+        let seen = Instant::now();
+        if !clock.is_some_and(|it| (it.micros_at(sent)..=it.micros_at(seen)).contains(&micros)) {
+            *self.clock.lock() = Some(Sighting { seen, micros });
+        }
         if replies.len() != orders.len() {
             return Err(Error::unexpected_reply());
         }
@@ -170,6 +202,9 @@ impl Records {
         Ok(readings.collect())
     }
 }
+
+/// As `update.lua` describes it.
+type Reply = (String, u64, u64, u32, bool);
 
 fn phase_of(stored: &str) -> Result<Phase> {
     Ok(match stored {

@@ -1,17 +1,17 @@
 -- Carries out an order on each of some records, and announces those that other instances must read.
 -- KEYS: the list, then the records
 -- ARGV: the channel; then for each record these words, separated by spaces: the operation, the epoch
---       that it is about, a period in ms; the calls, the failures, the microseconds since the last
---       success or -1, and the failures after that; the failures in a row that open it or 0, and the
---       failure rate with its minimum of calls and its window in ms, which is 0 if there is none
+--       that it is about, a period in ms; the calls, the failures, the Unix microsecond of the last
+--       success or 0, its age in microseconds, and the failures after it; the failures in a row that
+--       open it or 0; the failure rate, its minimum of calls, and its window in ms or 0 for none
 --         report  counts the calls, and may open for the period
 --         probe   takes the probe for the period, if it is due
 --         renew   keeps the probe for the period
 --         close   ends a probe that worked; on a closed key it is a report
 --         reopen  ends a probe that did not, and opens for the period
 --         force_open, force_closed, reset
--- Reply: for each record its phase or '', its epoch, the ms left, its failures in a row, and 1 if
---        this changed its phase
+-- Reply: the Unix microsecond; and for each record its phase or '', its epoch, the ms left, its
+--        failures in a row, and 1 if this changed its phase
 -- Includes: client/clock.lua, lua/common.lua, breaker/lua/record.lua
 
 local MEMORY, FOREVER, MAX_LISTED, MAX_TRIMMED = 3600000, 2 ^ 50, 100000, 256
@@ -30,7 +30,7 @@ end
 -- A success ends the failures before it, wherever they were. Those that lie ahead are from before a
 -- step of the clock.
 local function extends_streak(record, order)
-  local streak, since = {}, order.success_age >= 0 and micros - order.success_age or 0
+  local streak, since = {}, math.min(order.success_at, micros - order.success_age)
   for _, at in ipairs(record.streak) do
     if at > since and at <= micros then streak[#streak + 1] = at end
   end
@@ -84,7 +84,8 @@ local function order_of(text)
   local words = string.gmatch(text, '%S+')
   local order = { operation = words() }
   for _, field in ipairs({
-    'epoch', 'period', 'calls', 'failures', 'success_age', 'in_a_row', 'max_in_a_row', 'rate', 'min_calls', 'window',
+    'epoch', 'period', 'calls', 'failures', 'success_at', 'success_age', 'in_a_row',
+    'max_in_a_row', 'rate', 'min_calls', 'window',
   }) do
     order[field] = tonumber(words())
   end
@@ -139,4 +140,4 @@ if latest == FOREVER then
 elseif latest then
   redis.call('PEXPIREAT', list, digits(latest + MEMORY))
 end
-return reply
+return { micros, reply }

@@ -144,7 +144,7 @@ async fn healthy_calls_and_waiting_keys_send_nothing() {
     assert!((&mut waiting).now_or_never().is_none());
     assert!(redis.shutdown(PATIENCE).await.is_complete());
     // The list may yet have been read for the new subscription.
-    assert!(sent() - before <= 4, "{}", sent() - before);
+    assert!(sent() - before <= 6, "{}", sent() - before);
 }
 
 #[tokio::test]

@@ -50,7 +50,7 @@ async fn an_instance_that_was_cut_off_catches_up_and_its_probe_is_replaced() {
     assert!(replacement.is_probe());
     other.reset("lifted").await.unwrap();
     fail(&other, "opened", 5).await;
-    proxy.set(Link::Up);
+    proxy.set(Link::Healthy);
     until_refused(&cut_off, "opened").await;
     assert!(!next_permit(&cut_off, "lifted").await.is_probe());
 }
@@ -63,7 +63,7 @@ async fn a_probe_that_worked_during_an_outage_closes_the_key_afterwards() {
     fail(&cut_off.clone().open_for(BRIEFLY), "k", 5).await;
     proxy.set(Link::Cut);
     next_permit(&cut_off, "k").await.success().await;
-    proxy.set(Link::Up);
+    proxy.set(Link::Healthy);
     let is_closed = async || state(&other, "k").await == BreakerState::Closed;
     eventually("the key closes", is_closed).await;
 }
@@ -116,7 +116,8 @@ async fn a_clock_that_steps_back_keeps_no_key_open() {
 #[tokio::test]
 async fn a_server_that_could_evict_a_forced_state_is_refused_for_that_alone() {
     let arguments = ["--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru"];
-    let [breaker] = instances(&Backend::private_with(&arguments).patient()).await;
+    let backend = Backend::private_with(&arguments).patient();
+    let [breaker] = instances(&backend).await;
     assert_eq!(
         breaker.force_open("k").await.unwrap_err().kind(),
         ErrorKind::Config
