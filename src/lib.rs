@@ -40,7 +40,7 @@
     )),
     allow(dead_code, unused_imports, unused_macros)
 )]
-#![cfg_attr(not(test), warn(clippy::future_not_send))]
+#![cfg_attr(not(test), warn(clippy::future_not_send, clippy::disallowed_methods))]
 // On docs.rs, each item shows the feature that it needs.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -81,6 +81,7 @@ mod hints;
 mod host;
 mod lease;
 mod middleware;
+mod runtime;
 mod shutdown;
 #[cfg(feature = "cache")]
 mod store;

@@ -9,17 +9,15 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::keyspace::KeyName;
 use super::probe::sharding::Sharding;
 use super::subscription::topic::Registry;
 use super::topology::routes::Topology;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{OwnedTask, Task};
 use crate::shutdown::{Owner, ShutdownReport, Tracker};
 use crate::telemetry::LogThrottle;
 
@@ -27,6 +25,9 @@ use crate::telemetry::LogThrottle;
 ///
 /// Each operation has one deadline. When a server stops answering, operations on it fail at once
 /// until it is back. Connections and background tasks end when the last clone is dropped.
+///
+/// They run on the Tokio runtime that made the handle. If that ends, or a second runtime uses the
+/// handle, they move to a thread of the crate's own, so that no runtime can hold up another.
 ///
 /// ```no_run
 /// # async fn run() -> redis_layers::Result<()> {
@@ -47,12 +48,11 @@ struct Shared {
     registry: Registry,
     commons: Commons,
     sharding: Arc<Sharding>,
-    runtime: Handle,
     token_prefix: String,
     tokens_issued: AtomicU64,
     refusal_log: LogThrottle,
     tracker: Arc<Tracker>,
-    _tasks: Vec<AbortOnDropHandle<()>>,
+    _tasks: Vec<OwnedTask<()>>,
 }
 
 impl Redis {
@@ -80,8 +80,7 @@ impl Redis {
         topology: Arc<Topology>,
         prefix: String,
         database: i64,
-        runtime: Handle,
-        tasks: Vec<AbortOnDropHandle<()>>,
+        tasks: Vec<OwnedTask<()>>,
     ) -> Result<Self> {
         let mut random = [0; 12];
         getrandom::fill(&mut random).map_err(|cause| {
@@ -95,7 +94,6 @@ impl Redis {
             database,
             registry: Registry::default(),
             commons: Commons::default(),
-            runtime,
             token_prefix: URL_SAFE_NO_PAD.encode(random),
             tokens_issued: AtomicU64::new(0),
             refusal_log: LogThrottle::default(),
@@ -128,28 +126,29 @@ impl Redis {
         format!("{}{serial:x}", self.0.token_prefix)
     }
 
-    /// Spawns work that ends by itself, and that a shutdown waits for. It runs on the handle's
-    /// runtime, so that it also works in a `Drop` on any thread.
+    /// Spawns work that ends by itself, and that a shutdown waits for. It runs at the handle's home,
+    /// so that it outlives its caller's runtime, and also works in a `Drop` on any thread.
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
         owner: Owner,
         task: impl Future<Output = T> + Send + 'static,
-    ) -> JoinHandle<T> {
+    ) -> Task<T> {
         let work = self.tracker().begin(owner);
-        self.spawn_untracked(async move {
-            let _work = work;
-            task.await
-        })
+        self.spawn_untracked(task.inspect(|_| drop(work)))
     }
 
     /// Like [`spawn`](Self::spawn), for a task that may never end. A shutdown does not wait for it.
     pub(crate) fn spawn_untracked<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
-    ) -> JoinHandle<T> {
-        // tokio's code for a task is then compiled once for each output, not for each caller.
-        let task: BoxFuture<'static, T> = Box::pin(task);
-        self.0.runtime.spawn(task)
+    ) -> Task<T> {
+        self.topology().home.spawn(Box::pin(task))
+    }
+
+    /// Like [`spawn`](Self::spawn), on the caller's runtime, for work that runs the application's code.
+    pub(crate) fn spawn_here(&self, owner: Owner, task: impl Future<Output = ()> + Send + 'static) {
+        let work = self.tracker().begin(owner);
+        tokio::spawn(task.inspect(|()| drop(work)).boxed());
     }
 
     pub(crate) fn tracker(&self) -> &Arc<Tracker> {
@@ -176,7 +175,7 @@ impl Redis {
     }
 
     pub(super) fn mixes_tags(&self) -> bool {
-        self.sharding().mixes_tags(self.topology(), &self.0.runtime)
+        self.sharding().mixes_tags(self.topology())
     }
 
     pub(super) fn topology(&self) -> &Topology {

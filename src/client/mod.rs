@@ -24,7 +24,7 @@ pub use config::builder::RedisBuilder;
 pub use config::credentials::Credentials;
 pub(crate) use connection::deadline::transfer_time;
 pub(crate) use execution::arrears::{Account, Arrears};
-pub(crate) use execution::batch::{Batch, Batcher, LARGE};
+pub(crate) use gate::batch::{Batch, Batcher, LARGE};
 pub(crate) use execution::call::Call;
 pub(crate) use execution::coalesce::Coalescer;
 pub(crate) use execution::retry::{Backoff, retry};
@@ -32,6 +32,7 @@ pub(crate) use execution::script::{Replies, Script, millis};
 pub use execution::user_commands::Connection;
 pub(crate) use failure::refusal_code;
 pub(crate) use gate::dedicated::Dedicated;
+pub(crate) use gate::turn::urgently;
 pub use handle::Redis;
 pub(crate) use keyspace::{KeyName, Keyspace, digest};
 #[cfg(feature = "inspect")]

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use bb8_redis::RedisConnectionManager;
 use redis::ConnectionInfo;
-use tokio::runtime::Handle;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::builder::RedisBuilder;
 use super::credentials::{CredentialsCache, Provider};
@@ -22,21 +20,23 @@ use crate::client::topology::routes::Topology;
 use crate::client::topology::sentinel;
 use crate::client::topology::sentinel_poll::Sentinel;
 use crate::error::{Error, Result};
+use crate::runtime::{Home, OwnedTask};
 
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Assembly {
     builder: RedisBuilder,
-    runtime: Handle,
+    home: Home,
     options: UrlOptions,
     credentials: Vec<CredentialsCache>,
-    tasks: Vec<AbortOnDropHandle<()>>,
+    tasks: Vec<OwnedTask<()>>,
 }
 
 impl Assembly {
     pub(crate) fn new(builder: RedisBuilder) -> Result<Self> {
+        builder.validate()?;
         Ok(Self {
-            runtime: builder.validate()?,
+            home: Home::here()?,
             builder,
             options: UrlOptions::default(),
             credentials: Vec::new(),
@@ -46,18 +46,18 @@ impl Assembly {
 
     /// Also gives the credentials without which the handle cannot connect.
     pub(crate) fn over_url(mut self, url: &str) -> Result<(Redis, Vec<CredentialsCache>)> {
-        let config = self.builder.config;
+        let (config, home) = (self.builder.config, self.home.clone());
+        let connector = |target| Connector::new(target, config, &home);
         let topology = match self.read(url)? {
             Endpoint::Single(server) => {
                 let access = self.access(&[]);
-                let connector = Connector::new(self.target(server, &access)?, config);
-                Arc::new(Topology::single(connector))
+                Arc::new(Topology::single(connector(self.target(server, &access)?)))
             }
             Endpoint::Cluster(seeds) => {
                 let access = self.access(&seeds);
                 let seeds = self.targets(seeds, &access)?;
-                let topology = Arc::new(Topology::new(seeds.first().cloned(), config, true));
-                let seeds = seeds.into_iter().map(|seed| Connector::new(seed, config));
+                let topology = Arc::new(Topology::new(seeds.first().cloned(), config, &home, true));
+                let seeds = seeds.into_iter().map(connector);
                 self.follow(cluster::follow(Arc::clone(&topology), seeds.collect()));
                 topology
             }
@@ -72,9 +72,9 @@ impl Assembly {
                 let template = sentinels.first().map(|sentinel| {
                     Target::new(sentinel.server.clone().set_redis_settings(master), &access)
                 });
-                let topology = Arc::new(Topology::new(template, config, false));
+                let topology = Arc::new(Topology::new(template, config, &home, false));
                 let sentinels = (sentinels.into_iter())
-                    .map(|sentinel| Sentinel::new(Connector::new(sentinel, config), &service));
+                    .map(|sentinel| Sentinel::new(connector(sentinel), &service));
                 self.follow(sentinel::follow(Arc::clone(&topology), sentinels.collect()));
                 topology
             }
@@ -98,14 +98,14 @@ impl Assembly {
             }
             Some(_) => return Err(Error::config("`subscriber_url` must name one server")),
         };
-        let connector = Connector::through(pool, subscriber, self.builder.config);
+        let connector = Connector::through(pool, subscriber, self.builder.config, &self.home);
         self.finish(Arc::new(Topology::single(connector)))
     }
 
     fn finish(mut self, topology: Arc<Topology>) -> Result<Redis> {
         self.spawn(inspect_first_master(Arc::clone(&topology)));
         let (prefix, database) = (self.builder.prefix, self.options.database.unwrap_or(0));
-        Redis::new(topology, prefix, database, self.runtime, self.tasks)
+        Redis::new(topology, prefix, database, self.tasks)
     }
 
     /// Reads the URL, and checks it against the builder's settings.
@@ -209,8 +209,7 @@ impl Assembly {
     }
 
     fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks
-            .push(AbortOnDropHandle::new(self.runtime.spawn(task)));
+        self.tasks.push(self.home.spawn(Box::pin(task)).owned());
     }
 }
 

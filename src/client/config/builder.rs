@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bb8_redis::RedisConnectionManager;
 use futures_util::future::select_ok;
-use tokio::runtime::Handle;
 
 use super::assembly::Assembly;
 use super::credentials::{Credentials, Provider};
@@ -75,7 +74,8 @@ impl RedisBuilder {
     ///
     /// Time that an operation spends behind earlier ones that are being answered does not count,
     /// nor does a pause of this process. A large value gets as long as it would take at 256 KiB a
-    /// second, while Redis goes on answering.
+    /// second, while Redis goes on answering. An operation that has waited ten times this long for
+    /// its turn is refused unsent, and a large one after 120 times.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.config.timeout = timeout;
         self
@@ -194,7 +194,7 @@ impl RedisBuilder {
         self
     }
 
-    pub(crate) fn validate(&self) -> Result<Handle> {
+    pub(crate) fn validate(&self) -> Result<()> {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/@".contains(&byte);
         if !(1..=MAX_PREFIX_BYTES).contains(&self.prefix.len())
             || !self.prefix.bytes().all(is_allowed)
@@ -211,8 +211,7 @@ impl RedisBuilder {
         if !(1..=MAX_POOL_SIZE).contains(&self.config.pool_size) {
             return Err(Error::config("the pool size must be from 1 to 256"));
         }
-        Handle::try_current()
-            .map_err(|_| Error::config("a Redis handle must be made inside a Tokio runtime"))
+        Ok(())
     }
 }
 

@@ -15,6 +15,7 @@ use super::handshake::{Pushes, Target};
 use crate::client::config::credentials::CredentialsCache;
 use crate::client::failure;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::Home;
 
 /// A handshake takes several round trips, so it gets longer than a short operation deadline.
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -50,14 +51,16 @@ pub(crate) struct Connector {
     /// The server's address, for errors and metrics.
     pub(crate) label: Arc<str>,
     pub(crate) config: Config,
+    pub(crate) home: Home,
 }
 
 impl Connector {
-    pub(crate) fn new(target: Target, config: Config) -> Self {
+    pub(crate) fn new(target: Target, config: Config, home: &Home) -> Self {
         Self {
             label: target.server.addr().to_string().into(),
             source: Source::Url(target),
             config,
+            home: home.clone(),
         }
     }
 
@@ -65,6 +68,7 @@ impl Connector {
         pool: bb8::Pool<RedisConnectionManager>,
         subscriber: Option<Target>,
         config: Config,
+        home: &Home,
     ) -> Self {
         Self {
             source: Source::Pool {
@@ -74,6 +78,7 @@ impl Connector {
             },
             label: "the application's pool".into(),
             config,
+            home: home.clone(),
         }
     }
 
@@ -105,7 +110,11 @@ impl Connector {
         self.config.timeout.max(MIN_CONNECT_TIMEOUT)
     }
 
-    pub(crate) async fn connect(&self) -> Result<MultiplexedConnection> {
+    pub(crate) fn connect(&self) -> BoxFuture<'_, Result<MultiplexedConnection>> {
+        self.home.within(|| self.connect_here()).boxed()
+    }
+
+    async fn connect_here(&self) -> Result<MultiplexedConnection> {
         match &self.source {
             Source::Url(target) => self.open(target, None).await,
             // A connection that the pool also lends out could be blocked by its borrower.
@@ -137,7 +146,8 @@ impl Connector {
                 "a bb8 pool cannot open subscriptions: also pass the server's URL to `RedisBuilder::subscriber_url`",
             ));
         };
-        self.open(target, Some(&(Arc::new(pushes) as _))).await
+        let pushes = Arc::new(pushes) as _;
+        self.home.within(|| self.open(target, Some(&pushes))).await
     }
 
     /// Waits for a reply on a connection that no `Node` watches over. It only asks, so a failure

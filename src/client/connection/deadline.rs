@@ -75,3 +75,39 @@ impl Timestamp {
         self.micros_later.store(micros, Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+    use std::pin::pin;
+
+    use super::*;
+    use crate::runtime::sleep;
+
+    const LIMIT: Duration = Duration::from_millis(800);
+
+    async fn time_to_give_up(heard_at: impl Fn() -> Option<Instant>) -> Duration {
+        let start = Instant::now();
+        assert!(unless_silent(LIMIT, heard_at, pin!(pending::<()>())).await.is_none());
+        start.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_ends_the_wait_at_the_limit() {
+        assert_eq!(time_to_give_up(|| None).await, LIMIT);
+        assert!(unless_silent(LIMIT, || None, pin!(sleep(LIMIT))).await.is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn replies_to_others_are_no_silence() {
+        let last_reply = Instant::now() + 5 * LIMIT;
+        let took = time_to_give_up(|| Some(last_reply.min(Instant::now()))).await;
+        assert_eq!(took, 6 * LIMIT);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pause_of_the_process_uses_up_one_step() {
+        let (took, ()) = tokio::join!(time_to_give_up(|| None), tokio::time::advance(9 * LIMIT));
+        assert_eq!(took, 10 * LIMIT - LIMIT / STEPS - TIMER_SLACK);
+    }
+}

@@ -10,6 +10,7 @@ use redis::{Pipeline, RedisResult, Value};
 use tokio::time::Instant;
 
 use super::deadline::Timestamp;
+use crate::runtime::Home;
 
 /// After this long without a reply, the server may have closed the connection unnoticed.
 const IDLE: Duration = Duration::from_millis(10);
@@ -26,15 +27,19 @@ struct State {
     last_reply: Timestamp,
     is_broken: AtomicBool,
     outages_before: u64,
+    home: Home,
+    had_moved: bool,
 }
 
 impl Link {
-    pub(crate) fn new(connection: MultiplexedConnection, outages_before: u64) -> Self {
+    pub(crate) fn new(connection: MultiplexedConnection, outages_before: u64, home: &Home) -> Self {
         let state = State {
             opened_at: Instant::now(),
             last_reply: Timestamp::now(),
             is_broken: AtomicBool::new(false),
             outages_before,
+            home: home.clone(),
+            had_moved: home.has_moved(),
         };
         Self {
             connection,
@@ -66,6 +71,11 @@ impl Link {
         let replies = connection.send_packed_commands(pipeline, skip, count).await;
         self.state.last_reply.set_to_now();
         replies
+    }
+
+    /// Whether it is on a runtime that the handle has left, and which may stand still.
+    pub(crate) fn is_left_behind(&self) -> bool {
+        self.state.had_moved != self.state.home.has_moved()
     }
 
     pub(crate) fn is_broken(&self) -> bool {

@@ -1,9 +1,10 @@
 //! A bb8 pool of multiplexed connections to one server.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -20,8 +21,11 @@ static GENERATIONS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone)]
 pub(crate) struct Pool {
-    pool: bb8::Pool<LinkManager>,
-    connects: Arc<Connects>,
+    manager: LinkManager,
+    /// A second one replaces the first when the handle moves. bb8 would wait for good for a connect
+    /// that was under way on a runtime that has ended.
+    pool: Arc<ArcSwap<bb8::Pool<LinkManager>>>,
+    replaced: Arc<Once>,
 }
 
 /// How connecting has gone.
@@ -44,39 +48,47 @@ impl Pool {
     }
 
     fn new(connector: &Connector, breaker: &Arc<Breaker>, is_standing: bool) -> Self {
-        let connects = Arc::<Connects>::default();
         let manager = LinkManager {
             connector: connector.clone(),
             breaker: Arc::clone(breaker),
-            connects: Arc::clone(&connects),
+            connects: Arc::default(),
             is_standing,
         };
-        let size = connector.config.pool_size;
-        let pool = bb8::Pool::builder()
-            .max_size(size)
-            .min_idle(is_standing.then_some(size))
-            .max_lifetime(None)
-            .idle_timeout(None)
-            .retry_connection(false)
-            .connection_timeout(connector.connect_timeout() * 2)
-            .build_unchecked(manager);
-        Self { pool, connects }
+        let replaced = Arc::new(Once::new());
+        if connector.home.has_moved() {
+            replaced.call_once(|| ());
+        }
+        let pool = Arc::new(ArcSwap::from_pointee(manager.new_pool()));
+        Self {
+            manager,
+            pool,
+            replaced,
+        }
+    }
+
+    /// `None` after bb8's own timeout, which says nothing about Redis: it also passes on a late runtime.
+    async fn check_out(&self) -> Result<Option<Link>> {
+        if self.manager.connector.home.has_moved() {
+            (self.replaced).call_once(|| self.pool.store(Arc::new(self.manager.new_pool())));
+        }
+        let pool = self.pool.load_full();
+        Ok(pool.get().await.ok().map(|link| Link::clone(&link)))
     }
 
     /// Gives the connection back at once: it is multiplexed, so a clone is all a caller needs.
     pub(crate) async fn share(&self) -> Result<Link> {
-        let mut failures = self.connects.failure.subscribe();
+        let LinkManager { connector, connects, .. } = &self.manager;
+        let mut failures = connects.failure.subscribe();
         loop {
             let link = tokio::select! {
                 biased;
-                link = self.pool.get() => link.map(|link| Link::clone(&link)),
+                link = connector.home.within(|| self.check_out()) => link?,
                 _ = failures.changed() => {
-                    let failure = self.connects.failure.borrow().clone();
+                    let failure = connects.failure.borrow().clone();
                     return Err(failure.unwrap_or_else(Error::unexpected_reply));
                 }
             };
-            // bb8's own timeout says nothing about Redis: it also passes on a late runtime.
-            let Ok(mut link) = link else { continue };
+            let Some(mut link) = link else { continue };
             // Not in `is_valid`, where a caller that is polled late would keep it from all others.
             if !link.is_closed().await {
                 return Ok(link);
@@ -87,20 +99,35 @@ impl Pool {
 
     /// Changes with each new connection, and is never that of another pool. 0 before the first.
     pub(crate) fn generation(&self) -> u64 {
-        self.connects.generation.load(Relaxed)
+        self.manager.connects.generation.load(Relaxed)
     }
 
     /// How long the latest connection took to open: several round trips.
     pub(crate) fn handshake_time(&self) -> Duration {
-        Duration::from_micros(self.connects.latest_micros.load(Relaxed))
+        Duration::from_micros(self.manager.connects.latest_micros.load(Relaxed))
     }
 }
 
+#[derive(Clone)]
 struct LinkManager {
     connector: Connector,
     breaker: Arc<Breaker>,
     connects: Arc<Connects>,
     is_standing: bool,
+}
+
+impl LinkManager {
+    fn new_pool(&self) -> bb8::Pool<Self> {
+        let (size, _at_home) = (self.connector.config.pool_size, self.connector.home.enter());
+        bb8::Pool::builder()
+            .max_size(size)
+            .min_idle(self.is_standing.then_some(size))
+            .max_lifetime(None)
+            .idle_timeout(None)
+            .retry_connection(false)
+            .connection_timeout(self.connector.connect_timeout() * 2)
+            .build_unchecked(self.clone())
+    }
 }
 
 impl bb8::ManageConnection for LinkManager {
@@ -119,7 +146,7 @@ impl bb8::ManageConnection for LinkManager {
         }
         let generation = GENERATIONS.fetch_add(1, Relaxed) + 1;
         self.connects.generation.store(generation, Relaxed);
-        Ok(Link::new(connection, self.breaker.outages()))
+        Ok(Link::new(connection, self.breaker.outages(), &self.connector.home))
     }
 
     async fn is_valid(&self, link: &mut Link) -> Result<()> {

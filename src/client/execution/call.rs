@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use redis::{Cmd, FromRedisValue, Pipeline, ToRedisArgs, Value};
+use redis::{Cmd, FromRedisValue, Pipeline, ServerError, ToRedisArgs, Value};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::batch::LARGE;
+use crate::client::gate::batch::BATCH_WEIGHT;
+use crate::client::gate::turn::Turn;
 use super::dispatch::{Dispatch, Lane};
 use super::script::Script;
 use crate::client::failure;
@@ -100,31 +101,12 @@ impl Call<'_> {
         self
     }
 
-    /// Runs on a shared connection: in the bulk lane if it is large, else in a pipeline.
+    /// Runs on a shared connection, when the gate lets it.
     ///
     /// Two calls are ordered only if the first was answered before the second began.
     pub(crate) async fn run<T: FromRedisValue>(self) -> Result<T> {
-        let lane = Lane::shared(self.size());
-        self.run_in(lane).await
-    }
-
-    /// As [`run`](Self::run), for small requests that a `Batcher` has gathered already.
-    pub(crate) async fn run_batch<T: FromRedisValue>(self) -> Result<T> {
-        // Batches that stop at hash tags are small, and still gain from sharing a write.
-        let lane = if self.redis.mixes_tags() {
-            Lane::Direct
-        } else {
-            Lane::Pipelined(self.size())
-        };
-        self.run_in(lane).await
-    }
-
-    /// As [`run_batch`](Self::run_batch), for `requests` that may be a single large one.
-    pub(crate) async fn run_batch_of<T: FromRedisValue>(self, requests: usize) -> Result<T> {
-        match self.size() {
-            size if requests == 1 && size > LARGE => self.run_in(Lane::Bulk(size)).await,
-            _ => self.run_batch().await,
-        }
+        let lane = self.shared_lane();
+        read(self.send(lane).await?)
     }
 
     /// Runs on `connection`, where Redis may be silent for `blocks_for` longer than usual.
@@ -138,22 +120,34 @@ impl Call<'_> {
             blocks_for,
             reply_size: self.expected,
         };
-        self.run_in(lane).await
+        read(self.send(lane).await?)
     }
 
-    fn size(&self) -> usize {
-        size_of(&self.command).max(self.expected)
+    fn shared_lane(&self) -> Lane<'static> {
+        let turn = Turn::current();
+        let size = size_of(&self.command).max(self.expected).max(turn.large_size);
+        // A batch's weight leaves out the names of its keys.
+        if !turn.is_admitted || size > 2 * BATCH_WEIGHT {
+            Lane::shared(size)
+        } else if self.redis.mixes_tags() {
+            Lane::Direct
+        } else {
+            // Batches that stop at hash tags are small, and still gain from sharing a write.
+            Lane::Pipelined(size)
+        }
     }
 
-    async fn run_in<T: FromRedisValue>(self, lane: Lane<'_>) -> Result<T> {
+    async fn send(self, lane: Lane<'_>) -> Result<Value> {
         let dispatch = Dispatch {
             topology: self.redis.topology(),
             slot: self.slot,
             script: self.script,
             lane,
         };
-        let reply = dispatch.send(self.command).instrument(span(self.name));
-        read(self.redis, reply.await?)
+        match (dispatch.send(self.command).instrument(span(self.name))).await? {
+            Value::ServerError(refusal) => Err(note_refusal(self.redis, refusal)),
+            reply => Ok(reply),
+        }
     }
 }
 
@@ -170,10 +164,11 @@ fn span(command: &'static str) -> tracing::Span {
     tracing::debug_span!("redis", command)
 }
 
-fn read<T: FromRedisValue>(redis: &Redis, reply: Value) -> Result<T> {
-    let Value::ServerError(refusal) = reply else {
-        return T::from_redis_value(reply).map_err(|_| Error::unexpected_reply());
-    };
+fn read<T: FromRedisValue>(reply: Value) -> Result<T> {
+    T::from_redis_value(reply).map_err(|_| Error::unexpected_reply())
+}
+
+fn note_refusal(redis: &Redis, refusal: ServerError) -> Error {
     let error = failure::refused(refusal);
     if error.is_cross_slot() {
         redis.sharding().note_cross_slot_refusal();
@@ -182,5 +177,5 @@ fn read<T: FromRedisValue>(redis: &Redis, reply: Value) -> Result<T> {
     if error.kind() == ErrorKind::Unavailable && redis.refusal_log().is_due() {
         tracing::warn!(%error, "Redis refuses commands");
     }
-    Err(error)
+    error
 }

@@ -98,3 +98,47 @@ impl<T> Drop for Caller<'_, T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU32;
+    use std::time::Duration;
+
+    use futures_util::future::join_all;
+
+    use super::*;
+    use crate::runtime::{sleep, timeout};
+
+    const RUN: Duration = Duration::from_millis(100);
+
+    /// Gives the number of the run whose result the caller got.
+    async fn read(coalescer: &Coalescer<u32>, runs: &Arc<AtomicU32>, after: Duration) -> u32 {
+        sleep(after).await;
+        let runs = Arc::clone(runs);
+        let work = async move {
+            let number = runs.fetch_add(1, SeqCst) + 1;
+            sleep(RUN).await;
+            Ok(number)
+        };
+        let key = KeyName::of_channel("key");
+        coalescer.run(&key, work.boxed()).await.unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn callers_share_only_a_run_that_began_after_they_came() {
+        let (coalescer, runs) = Default::default();
+        let arrivals = [0, 10, 50, 90, 110].map(Duration::from_millis);
+        let reads = arrivals.map(|after| read(&coalescer, &runs, after));
+        assert_eq!(join_all(reads).await, [1, 2, 2, 2, 3]);
+        assert!(coalescer.0.lock().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_who_leaves_holds_up_nobody() {
+        let (coalescer, runs) = Default::default();
+        let leaving = timeout(RUN / 2, read(&coalescer, &runs, Duration::ZERO));
+        let (left, stayed) = tokio::join!(leaving, read(&coalescer, &runs, RUN / 4));
+        assert_eq!((left.ok(), stayed), (None, 2));
+        assert!(coalescer.0.lock().is_empty());
+    }
+}

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use redis::{Cmd, Pipeline, ServerError, Value};
 use tokio::time::Instant;
 
-use super::batch::LARGE;
+use crate::client::gate::batch::LARGE;
 use super::script::Script;
 use crate::client::failure;
 use crate::client::gate::dedicated::Dedicated;

@@ -10,7 +10,7 @@ use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Arg, Cmd, Pipeline, RedisError, RedisFuture, ServerError, Value};
 use tokio::time::Instant;
 
-use super::batch::LARGE;
+use crate::client::gate::batch::LARGE;
 use super::dispatch::{Dispatch, Lane};
 use crate::client::failure;
 use crate::client::gate::command::{arguments, key_of, size_of};

@@ -84,3 +84,24 @@ impl Drop for Breaker {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_caller_opens_it_and_refusals_have_sent_nothing() {
+        let breaker = Breaker::new("here".into());
+        let silence = Error::new(ErrorKind::TimedOut, "no answer");
+        assert!(breaker.open(&silence) && !breaker.open(&silence));
+        let refusal = breaker.check().unwrap_err();
+        assert_eq!((refusal.kind(), refusal.may_have_run()), (ErrorKind::Unavailable, false));
+
+        breaker.stay_open(&Error::config("wrong password"));
+        assert_eq!(breaker.check().unwrap_err().kind(), ErrorKind::Config);
+        breaker.close();
+        breaker.check().unwrap();
+        assert!(breaker.open(&silence));
+        assert_eq!(breaker.outages(), 2);
+    }
+}

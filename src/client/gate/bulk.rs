@@ -14,14 +14,18 @@ use super::command::{LINES, sender_line, subject_line};
 use super::server::Server;
 use crate::client::connection::deadline::transfer_time;
 use crate::client::connection::pool::Pool;
-use crate::client::execution::batch::Counted;
+use crate::client::gate::batch::Counted;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::timeout;
 
 /// The bytes under way. A larger command goes alone.
 const WINDOW: usize = 2 << 20;
 
 /// The bytes that one sender may have waiting.
 const MAX_WAITING: usize = 1 << 30;
+
+/// How many timeouts a command may wait for its turn.
+const MAX_WAIT: u32 = 120;
 
 pub(crate) struct BulkLane {
     server: Arc<Server>,
@@ -54,25 +58,26 @@ impl BulkLane {
         pipeline: &Arc<Pipeline>,
         size: usize,
     ) -> Result<Vec<Value>> {
-        self.server.breaker.check()?;
+        self.server.check()?;
         let (lane, pipeline) = (Arc::clone(self), Arc::clone(pipeline));
         let (mut caller, replies) = oneshot::channel();
         // A task, since a caller that is not being polled must not keep its turn, and since the
         // bytes stay on the link even if the caller leaves.
-        tokio::spawn(async move {
+        self.server.connector.home.run(Box::pin(async move {
+            let waiting = lane.wait_for_room(&pipeline, size);
             let room = tokio::select! {
                 biased;
                 () = caller.closed() => return,
-                room = lane.wait_for_room(&pipeline, size) => room,
+                room = timeout(lane.server.timeout() * MAX_WAIT, waiting) => room,
             };
-            let replies = match room {
+            let replies = match room.unwrap_or_else(|_| Err(Error::overload())) {
                 Ok(_room) => lane.transfer(&pipeline, size).await,
                 Err(error) => Err(error),
             };
             let _ = caller.send(replies);
-        });
+        }));
         replies.await.unwrap_or_else(|_| {
-            let error = Error::new(ErrorKind::Unavailable, "the runtime is shutting down");
+            let error = Error::new(ErrorKind::Unavailable, "the handle's runtime has ended");
             Err(error.with_may_have_run(true))
         })
     }

@@ -54,7 +54,7 @@ impl Dedicated {
         server.breaker.check()?;
         let mut reusable = self.open.take().filter(|(at, _)| Arc::ptr_eq(at, node));
         if let Some((_, link)) = &mut reusable
-            && (link.is_broken() || link.is_closed().await)
+            && (link.is_broken() || link.is_left_behind() || link.is_closed().await)
         {
             reusable = None;
         }

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use redis::{Pipeline, Value};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::breaker::Breaker;
 use super::command::key_of;
@@ -18,6 +17,7 @@ use crate::client::connection::link::Link;
 use crate::client::connection::pool::Pool;
 use crate::client::failure;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::OwnedTask;
 use crate::telemetry;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(50);
@@ -34,7 +34,7 @@ pub(crate) struct Server {
     /// Held by the one caller who pings for all that wait for something slow.
     pinging: tokio::sync::Mutex<()>,
     refresh_topology: Arc<Notify>,
-    recovery: Mutex<Option<AbortOnDropHandle<()>>>,
+    recovery: Mutex<Option<OwnedTask<()>>>,
 }
 
 impl Server {
@@ -59,6 +59,12 @@ impl Server {
         Instant::now() + self.timeout()
     }
 
+    /// Fails while the breaker is open. The visit makes sure that something is there to close it.
+    pub(crate) fn check(&self) -> Result<()> {
+        let visit = |_: &Error| drop(self.connector.home.visit());
+        self.breaker.check().inspect_err(visit)
+    }
+
     /// Waits for a first connection, for longer than an operation would.
     pub(crate) async fn connect(&self) -> Result<()> {
         self.pool.share().await.map(drop)
@@ -69,7 +75,7 @@ impl Server {
         self.breaker.check()?;
         let connection = self.connector.connect().await;
         let connection = connection.inspect_err(|_| self.refresh_topology.notify_one())?;
-        Ok(Link::new(connection, self.breaker.outages()))
+        Ok(Link::new(connection, self.breaker.outages(), &self.connector.home))
     }
 
     /// Changes whenever a shared connection opens, which may be to another process.
@@ -83,7 +89,7 @@ impl Server {
         pipeline: &Pipeline,
         deadline: Instant,
     ) -> Result<Vec<Value>> {
-        self.breaker.check()?;
+        self.check()?;
         let start = Instant::now();
         let limit = deadline.duration_since(start);
         let link = self.connected(limit, pin!(self.pool.share())).await;
@@ -97,7 +103,7 @@ impl Server {
             // A caller with little time left proves nothing about the connection.
             Err(error) if error.kind() == ErrorKind::TimedOut && limit >= self.timeout() / 2 => {
                 // If the server answers on another connection, only this one is dead.
-                if self.last_reply.get().elapsed() >= self.timeout() / 2 {
+                if self.last_reply.get().elapsed() >= self.timeout() / 2 && !link.is_left_behind() {
                     self.trip(error, pipeline);
                 }
                 link.mark_broken();
@@ -199,7 +205,7 @@ impl Server {
             Arc::clone(&self.refresh_topology),
         );
         refresh_topology.notify_one();
-        *recovery = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        let probing = async move {
             loop {
                 let cause = match pool.share().await {
                     Ok(link) => {
@@ -217,7 +223,8 @@ impl Server {
                 refresh_topology.notify_one();
                 sleep(PROBE_INTERVAL).await;
             }
-        })));
+        };
+        *recovery = Some(self.connector.home.spawn(Box::pin(probing)).owned());
     }
 }
 

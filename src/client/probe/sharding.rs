@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use redis::{Pipeline, Value};
-use tokio::runtime::Handle;
 
 use crate::client::failure;
 use crate::client::gate::server::Server;
@@ -59,7 +58,7 @@ impl Sharding {
     }
 
     /// Starts a probe if the connections have changed since the last one.
-    pub(crate) fn mixes_tags(self: &Arc<Self>, topology: &Topology, runtime: &Handle) -> bool {
+    pub(crate) fn mixes_tags(self: &Arc<Self>, topology: &Topology) -> bool {
         if topology.is_cluster || self.has_refused_a_mix.load(Relaxed) {
             return false;
         }
@@ -77,7 +76,7 @@ impl Sharding {
             && self.probed_in.swap(generation, Relaxed) != generation
         {
             let sharding = Arc::clone(self);
-            runtime.spawn(async move { sharding.probe(node.server()).await });
+            (topology.home).run(Box::pin(async move { sharding.probe(node.server()).await }));
         }
         self.single_in.load(Relaxed) == generation
     }

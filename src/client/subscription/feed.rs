@@ -13,7 +13,6 @@ use redis::{Cmd, PushInfo, PushKind, Value};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::origin::{Filter, Origin};
 use super::topic::{Event, Topic, TopicListeners};
@@ -21,6 +20,7 @@ use crate::client::connection::connector::Connector;
 use crate::client::connection::deadline::{Timestamp, unless_silent};
 use crate::client::failure;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{Home, OwnedTask};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
@@ -41,7 +41,7 @@ pub(crate) struct Feed {
     connection: MultiplexedConnection,
     state: Arc<State>,
     hears_notices: OnceCell<()>,
-    _heartbeat: AbortOnDropHandle<()>,
+    _heartbeat: OwnedTask<()>,
 }
 
 struct State {
@@ -108,12 +108,12 @@ impl Feed {
         let connecting = connector.connect_subscriber(on_push);
         let connection = retired.run_until_cancelled(connecting).await;
         let connection = connection.ok_or_else(|| state.was_closed())??;
-        let heartbeat = tokio::spawn(beat(connection.clone(), Arc::clone(&state)));
+        let beating = beat(connection.clone(), Arc::clone(&state), connector.home.clone());
         Ok(Self {
             connection,
             state,
             hears_notices: OnceCell::new(),
-            _heartbeat: AbortOnDropHandle::new(heartbeat),
+            _heartbeat: connector.home.spawn(Box::pin(beating)).owned(),
         })
     }
 
@@ -288,14 +288,23 @@ impl State {
 }
 
 /// A half-open connection looks like a quiet one until it is asked something.
-async fn beat(mut connection: MultiplexedConnection, state: Arc<State>) {
-    let ping = redis::cmd("PING");
-    loop {
-        let sent_at = Instant::now();
-        let Ok(_) = state.answer(connection.send_packed_command(&ping)).await else {
-            return;
-        };
-        *state.confirmed_at.lock() = sent_at;
-        tokio::time::sleep(HEARTBEAT).await;
+///
+/// It also closes a feed that a move has left behind.
+fn beat(mut connection: MultiplexedConnection, state: Arc<State>, home: Home) -> impl Future<Output = ()> {
+    let had_moved = home.has_moved();
+    async move {
+        let ping = redis::cmd("PING");
+        let beating = pin!(async {
+            loop {
+                let sent_at = Instant::now();
+                let Ok(_) = state.answer(connection.send_packed_command(&ping)).await else {
+                    return;
+                };
+                *state.confirmed_at.lock() = sent_at;
+                tokio::time::sleep(HEARTBEAT).await;
+            }
+        });
+        home.unless_moved(had_moved, beating).await;
+        state.closed.cancel();
     }
 }

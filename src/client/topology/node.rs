@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::connection::connector::Connector;
-use crate::client::execution::batch::{Batch, Batcher, LARGE};
+use crate::client::gate::batch::{Batch, Batcher, LARGE};
 use crate::client::gate::bulk::BulkLane;
 use crate::client::gate::command::{LINES, sender_line};
 use crate::client::gate::server::Server;
@@ -57,8 +57,9 @@ impl Node {
 
     /// For a small command that moves `size` bytes. Under load it shares a write and a timer.
     pub(crate) async fn send(&self, command: Cmd, size: usize) -> Result<Reply> {
-        self.server.breaker.check()?;
-        let new = || Batcher::new(Pipelining(Arc::clone(&self.server)));
+        self.server.check()?;
+        let Connector { home, config, .. } = &self.server.connector;
+        let new = || Batcher::at(home, config.timeout, Pipelining(Arc::clone(&self.server)));
         let pipeline = self.pipelines[sender_line(&command)].get_or_init(new);
         pipeline.submit(0, (command, size.min(LARGE))).await
     }

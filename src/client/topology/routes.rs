@@ -15,6 +15,7 @@ use crate::client::connection::handshake::Target;
 use crate::client::keyspace::slot_of;
 use crate::client::probe::info::Inspector;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::Home;
 
 pub(crate) const ALL_SLOTS: RangeInclusive<u16> = 0..=16383;
 
@@ -35,12 +36,13 @@ pub(crate) struct Topology {
     pub(crate) refresh: Arc<Notify>,
     pub(crate) inspector: Inspector,
     pub(crate) config: Config,
+    pub(crate) home: Home,
     pub(crate) is_cluster: bool,
 }
 
 impl Topology {
     pub(crate) fn single(connector: Connector) -> Self {
-        let topology = Self::new(None, connector.config, false);
+        let topology = Self::new(None, connector.config, &connector.home, false);
         let node = Node::new(connector, Arc::clone(&topology.refresh));
         let routes = vec![(ALL_SLOTS, Arc::new(node))];
         topology.routes.store(Arc::new(routes));
@@ -48,7 +50,7 @@ impl Topology {
         topology
     }
 
-    pub(crate) fn new(template: Option<Target>, config: Config, is_cluster: bool) -> Self {
+    pub(crate) fn new(template: Option<Target>, config: Config, home: &Home, is_cluster: bool) -> Self {
         Self {
             routes: ArcSwap::default(),
             nodes: Mutex::default(),
@@ -57,6 +59,7 @@ impl Topology {
             refresh: Arc::default(),
             inspector: Inspector::default(),
             config,
+            home: home.clone(),
             is_cluster,
         }
     }
@@ -67,6 +70,7 @@ impl Topology {
     }
 
     pub(crate) async fn node_for(&self, slot: u16) -> Result<Arc<Node>> {
+        self.home.visit()?;
         if let Some(node) = self.route(slot) {
             return Ok(node);
         }
@@ -110,7 +114,7 @@ impl Topology {
         let template = self.template.as_ref()?;
         let mut nodes = self.nodes.lock();
         let node = nodes.entry(address.clone()).or_insert_with(|| {
-            let connector = Connector::new(template.at(address), self.config);
+            let connector = Connector::new(template.at(address), self.config, &self.home);
             Arc::new(Node::new(connector, Arc::clone(&self.refresh)))
         });
         Some(Arc::clone(node))

@@ -163,7 +163,7 @@ async fn is_replica(topology: &Topology, address: &Address) -> Result<bool> {
     let Some(template) = topology.template() else {
         return Ok(false);
     };
-    let connector = Connector::new(template.at(address), topology.config);
+    let connector = Connector::new(template.at(address), topology.config, &topology.home);
     let mut connection = connector.connect().await?;
     let role = redis::cmd("ROLE");
     let role = connector

@@ -1,9 +1,9 @@
-//! Sends a lone request at once, and gathers requests into batches under load.
+//! One owner's queue at the gate. It sends a lone request at once, and batches under load.
 //!
 //! A batch is whatever arrives until the runtime has polled its other ready tasks, so batching adds
 //! no round trip. While Redis has many requests to work on, the next batch grows for up to a
-//! millisecond. Only a few full batches are under way at once. Further requests wait here, where
-//! they delay no other user of the connection.
+//! millisecond. What does not fit the owner's window waits here, where it delays no other owner,
+//! and where urgent requests overtake it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,8 +14,13 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
+use super::turn::Turn;
+use super::window::{self, Window};
+use crate::client::handle::Redis;
 use crate::error::{Error, Result};
+use crate::runtime::{Home, sleep};
 
 /// A request that moves more bytes than this, or makes as much work, takes the bulk lane.
 pub(crate) const LARGE: usize = 16 * 1024;
@@ -23,11 +28,11 @@ pub(crate) const LARGE: usize = 16 * 1024;
 /// Beyond this many, requests are refused.
 const MAX_WAITING: usize = 65_536;
 
-/// What the requests of one batch may weigh together.
-const BATCH_WEIGHT: usize = 4 * LARGE;
+/// How many timeouts a request may wait for its turn.
+const MAX_WAIT: u32 = 10;
 
-/// What the requests that are under way may weigh together.
-const WINDOW: usize = 8 * BATCH_WEIGHT;
+/// What the requests of one batch may weigh together.
+pub(crate) const BATCH_WEIGHT: usize = 4 * LARGE;
 
 /// A queue this long, and as long as what is in flight, does not wait for the other ready tasks.
 /// Redis then works on it while the process reads the next requests.
@@ -49,7 +54,7 @@ pub(crate) trait Batch: Send + Sync + 'static {
     const GATHERS: bool = true;
 
     /// The bytes that `request` moves, or as many as stand for its work. One that is over
-    /// [`LARGE`] is run alone, and its call must then take the bulk lane.
+    /// [`LARGE`] is run alone, in the bulk lane.
     fn size(_request: &Self::Request) -> usize {
         0
     }
@@ -67,12 +72,16 @@ pub(crate) struct Batcher<B: Batch>(Arc<Shared<B>>);
 
 struct Shared<B: Batch> {
     batch: B,
+    home: Home,
+    max_wait: Duration,
     waiting: AtomicUsize,
     state: Mutex<State<B>>,
 }
 
 struct State<B: Batch> {
     queue: VecDeque<Queued<B>>,
+    urgent: VecDeque<Queued<B>>,
+    window: Window,
     in_flight: Load,
     /// How often the queue has been flushed.
     flushes: u64,
@@ -97,18 +106,29 @@ impl Load {
 
 impl<B: Batch> State<B> {
     fn is_worth_gathering(&self) -> bool {
-        B::GATHERS && self.in_flight.requests >= BUSY.max(self.queue.len() + 1)
+        B::GATHERS && self.urgent.is_empty() && self.in_flight.requests >= BUSY.max(self.queue.len() + 1)
     }
 
     /// True for the one caller who must then start the flush.
     fn claim_flush(&mut self) -> bool {
-        self.in_flight.weight < WINDOW && !std::mem::replace(&mut self.is_flush_due, true)
+        self.next_queue(0).is_some() && !std::mem::replace(&mut self.is_flush_due, true)
+    }
+
+    /// The queue whose first request may go beside `taken` more weight.
+    fn next_queue(&mut self, taken: usize) -> Option<&mut VecDeque<Queued<B>>> {
+        let weight = self.in_flight.weight + taken;
+        if !self.urgent.is_empty() && weight < self.window.size() + window::MAX {
+            return Some(&mut self.urgent);
+        }
+        (weight < self.window.size() && !self.queue.is_empty()).then_some(&mut self.queue)
     }
 }
 
 struct Queued<B: Batch> {
     group: u64,
     weight: usize,
+    /// `None` for an urgent request.
+    refused_at: Option<Instant>,
     request: B::Request,
     reply: oneshot::Sender<Result<B::Reply>>,
 }
@@ -120,12 +140,20 @@ impl<B: Batch> Clone for Batcher<B> {
 }
 
 impl<B: Batch> Batcher<B> {
-    pub(crate) fn new(batch: B) -> Self {
+    pub(crate) fn new(redis: &Redis, batch: B) -> Self {
+        Self::at(&redis.topology().home, redis.timeout(), batch)
+    }
+
+    pub(crate) fn at(home: &Home, timeout: Duration, batch: B) -> Self {
         Self(Arc::new(Shared {
             batch,
+            home: home.clone(),
+            max_wait: timeout * MAX_WAIT,
             waiting: AtomicUsize::new(0),
             state: Mutex::new(State {
                 queue: VecDeque::new(),
+                urgent: VecDeque::new(),
+                window: Window::new(timeout / 8),
                 in_flight: Load::default(),
                 flushes: 0,
                 is_flush_due: false,
@@ -142,17 +170,25 @@ impl<B: Batch> Batcher<B> {
     pub(crate) async fn submit(&self, group: u64, request: B::Request) -> Result<B::Reply> {
         let size = B::size(&request);
         let waiting = Counted::new(&self.0.waiting, usize::from(size <= LARGE));
+        let Turn { is_urgent, .. } = Turn::current();
         if waiting.before == 0 || size > LARGE {
+            let turn = Turn {
+                is_urgent,
+                is_admitted: size <= LARGE,
+                large_size: if size > LARGE { size } else { 0 },
+            };
             // Boxed, so that the futures of queued requests stay small, and shallow for the compiler.
-            return run_alone(&self.0.batch, request).boxed().await;
+            return turn.of(run_alone(&self.0.batch, request).boxed()).await;
         }
-        if waiting.before >= MAX_WAITING {
+        if waiting.before >= MAX_WAITING && !is_urgent {
             return Err(Error::overload());
         }
+        self.0.home.visit()?;
         let (reply, receiver) = oneshot::channel();
         let queued = Queued {
             group,
             weight: size.max(BATCH_WEIGHT / B::MAX_SIZE),
+            refused_at: (!is_urgent).then(|| Instant::now() + self.0.max_wait),
             request,
             reply,
         };
@@ -165,8 +201,12 @@ impl<B: Batch> Batcher<B> {
         if state.queue.len() >= 2 * MAX_WAITING {
             state.queue.retain(|entry| !entry.reply.is_closed());
         }
-        state.queue.push_back(queued);
-        let length = state.queue.len();
+        let queue = match queued.refused_at {
+            Some(_) => &mut state.queue,
+            None => &mut state.urgent,
+        };
+        queue.push_back(queued);
+        let length = queue.len();
         let is_early =
             length >= MIN_EARLY_BATCH.max(state.in_flight.requests) && state.claim_flush();
         drop(state);
@@ -204,7 +244,7 @@ impl Drop for Counted<'_> {
     }
 }
 
-/// A task that sends what is queued. If a runtime drops it midway, the queued requests fail, since
+/// A task that sends what is queued. If it panics midway, the queued requests fail, since
 /// no other task may be left to send them.
 struct Flush<B: Batch> {
     shared: Arc<Shared<B>>,
@@ -220,7 +260,7 @@ impl<B: Batch> Flush<B> {
             load: Mutex::default(),
             has_finished: false,
         };
-        tokio::spawn(flush.run(is_early));
+        shared.home.run(flush.run(is_early).boxed());
     }
 
     async fn run(mut self, is_early: bool) {
@@ -228,23 +268,33 @@ impl<B: Batch> Flush<B> {
             self.has_finished = true;
             return;
         }
-        let mut taken = self.take_what_fits();
+        let (mut taken, under_way) = self.take_what_fits();
         taken.sort_by_key(|entry| entry.group);
 
         let mut batches = Vec::new();
         let mut taken = taken.into_iter().peekable();
         while let Some(group) = taken.peek().map(|entry| entry.group) {
-            let mut weight = 0;
+            let (mut weight, mut is_urgent) = (0, false);
             let (requests, senders) = std::iter::from_fn(|| {
                 let fits = |it: &Queued<B>| it.group == group && weight + it.weight <= BATCH_WEIGHT;
                 let entry = taken.next_if(fits)?;
                 weight += entry.weight;
+                is_urgent |= entry.refused_at.is_none();
                 Some((entry.request, entry.reply))
             })
             .unzip();
-            batches.push(self.answer(requests, senders, weight));
+            let turn = Turn {
+                is_urgent,
+                is_admitted: true,
+                large_size: 0,
+            };
+            batches.push(turn.of(self.answer(requests, senders, weight)));
         }
-        join_all(batches).await;
+        let sent_at = Instant::now();
+        if !join_all(batches).await.is_empty() {
+            let mut state = self.shared.state.lock();
+            state.window.adjust(under_way, sent_at.elapsed());
+        }
         self.has_finished = true;
     }
 
@@ -259,27 +309,32 @@ impl<B: Batch> Flush<B> {
             state.is_held_back = true;
             state.flushes
         };
-        tokio::time::sleep(MAX_GATHERING).await;
+        sleep(MAX_GATHERING).await;
         self.shared.state.lock().flushes == flushes
     }
 
-    fn take_what_fits(&self) -> Vec<Queued<B>> {
+    /// Also gives the weight that is then under way.
+    fn take_what_fits(&self) -> (Vec<Queued<B>>, usize) {
         let (mut state, mut own) = (self.shared.state.lock(), Load::default());
         let mut taken = Vec::with_capacity(state.queue.len().min(B::MAX_SIZE));
-        while state.in_flight.weight + own.weight < WINDOW
-            && let Some(entry) = state.queue.pop_front()
-        {
+        while let Some(entry) = state.next_queue(own.weight).and_then(VecDeque::pop_front) {
             if !entry.reply.is_closed() {
                 (own.requests, own.weight) = (own.requests + 1, own.weight + entry.weight);
                 taken.push(entry);
             }
         }
+        let is_overdue = |entry: &Queued<B>| entry.refused_at <= Some(Instant::now());
+        while state.queue.front().is_some_and(is_overdue)
+            && let Some(entry) = state.queue.pop_front()
+        {
+            let _ = entry.reply.send(Err(Error::overload()));
+        }
         state.in_flight.requests += own.requests;
         state.in_flight.weight += own.weight;
         (state.flushes, state.is_flush_due) = (state.flushes + 1, false);
-        state.is_held_back = !state.queue.is_empty();
+        state.is_held_back = !state.queue.is_empty() || !state.urgent.is_empty();
         *self.load.lock() = own;
-        taken
+        (taken, state.in_flight.weight)
     }
 
     async fn answer(
@@ -299,7 +354,7 @@ impl<B: Batch> Flush<B> {
             let mut state = self.shared.state.lock();
             state.in_flight.remove(ended);
             // A full window leaves no timer behind, so its queue goes as soon as there is room.
-            let was_full = state.in_flight.weight + weight >= WINDOW;
+            let was_full = state.in_flight.weight + weight >= state.window.size();
             state.is_held_back && (was_full || !state.is_worth_gathering()) && state.claim_flush()
         };
         if flushes {
@@ -336,6 +391,10 @@ impl<B: Batch> Drop for Flush<B> {
             state.in_flight.remove(*self.load.get_mut());
             state.is_flush_due = false;
             state.queue.clear();
+            state.urgent.clear();
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
