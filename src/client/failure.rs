@@ -23,6 +23,9 @@ const SLOT_IN_FLUX: &[&str] = &[
     "slot not served",
 ];
 
+/// How Redis 7.0, and later ones and Valkey, tell a script of a missing permission.
+const DENIED_IN_SCRIPT: &[&str] = &["The user executing the script can't", "ACL failure in script"];
+
 /// What twemproxy answers for a server behind it that has failed.
 const LOST_BY_PROXY: &[&str] = &[
     "Broken pipe",
@@ -42,6 +45,11 @@ const NEVER_BEGUN: &[&str] = &[
     "unknown command",
     "value is not",
     "wrong number of arguments",
+];
+
+const BAD_COMMAND: &[&str] = &[
+    "crossslot", "invalid", "no such key", "not allowed", "requires the key", "syntax error", "too many arguments",
+    "unknown", "value is not", "wrong number of arguments",
 ];
 
 pub(super) fn timed_out(server: &str, limit: Duration) -> Error {
@@ -90,7 +98,7 @@ pub(super) fn is_wrong_name(cause: &RedisError) -> bool {
 
 /// Whether the server lacks the command, in the words of Redis or of a proxy.
 pub(super) fn is_unknown_command(cause: &impl Display) -> bool {
-    says(cause, &["unknown command", "unsupported", "not supported"])
+    says(cause, &["unknown command", "unsupported", "not supported", "not available"])
 }
 
 /// Only what no later attempt can mend is `Config`, since workers stop at that.
@@ -136,6 +144,7 @@ pub(super) fn code_of(refusal: &ServerError) -> &str {
         "ERR" if details.contains("-READONLY") => "READONLY",
         "ERR" if details.contains("-OOM") => "OOM",
         "ERR" if details.contains("-MISCONF") => "MISCONF",
+        "ERR" if DENIED_IN_SCRIPT.iter().any(|text| details.contains(text)) => "NOPERM",
         // A script that met a moving slot midway. It has begun, so it must not be sent again.
         "ERR" if SLOT_IN_FLUX.iter().any(|text| details.contains(text)) => "CLUSTERDOWN",
         code => code,
@@ -158,7 +167,34 @@ pub(super) fn is_lost_by_proxy(refusal: &ServerError) -> bool {
     }
 }
 
+/// Whether the server blames what was sent or is stored, which no later attempt changes.
+///
+/// Hosts have words of their own for being full or over a plan, so any other refusal may pass.
+fn is_about_the_command(refusal: &ServerError) -> bool {
+    let details = refusal.details().unwrap_or_default();
+    match refusal.code() {
+        // Dragonfly checks its memory at each command of a script.
+        "ERR" if says(&details, &["out of memory"]) => false,
+        "ERR" => is_from_script(details) || says(&details, BAD_COMMAND) || is_unknown_command(&details),
+        code => matches!(code, "BUSYGROUP" | "CROSSSLOT" | "EXECABORT" | "NOGROUP" | "NOSCRIPT" | "WRONGTYPE"),
+    }
+}
+
+fn is_from_script(details: &str) -> bool {
+    details.contains("user_script") || details.contains("running script")
+}
+
+/// For a command of the application's own, whose errors are too many to know.
+pub(super) fn refused_to_application(refusal: ServerError) -> Error {
+    classified(refusal, true)
+}
+
 pub(super) fn refused(refusal: ServerError) -> Error {
+    let is_final = is_about_the_command(&refusal);
+    classified(refusal, is_final)
+}
+
+fn classified(refusal: ServerError, is_final: bool) -> Error {
     let unavailable = (ErrorKind::Unavailable, "Redis cannot serve at the moment");
     let details = refusal.details().unwrap_or_default();
     let (kind, message) = match code_of(&refusal) {
@@ -172,7 +208,8 @@ pub(super) fn refused(refusal: ServerError) -> Error {
             ErrorKind::Config,
             "this Redis is a Cluster; connect with a redis+cluster:// URL",
         ),
-        _ => (ErrorKind::Redis, "Redis refused a command"),
+        _ if is_final => (ErrorKind::Redis, "Redis refused a command"),
+        _ => unavailable,
     };
     let may_have_run = !came_before_any_write(&refusal);
     let cause = match details.split_once(BEFORE_ARGUMENTS) {
@@ -189,7 +226,7 @@ fn came_before_any_write(refusal: &ServerError) -> bool {
     if refuses_writes(refusal) {
         return true;
     }
-    if details.contains("user_script") || details.contains("running script") {
+    if is_from_script(details) {
         return false;
     }
     match refusal.code() {
@@ -249,7 +286,13 @@ mod tests {
             ("ERR unknown command 'XADD'".to_owned(), Redis, false),
             ("ERR Connection timed out".to_owned(), Unavailable, true),
             ("upstream failure".to_owned(), Unavailable, true),
-            ("ERR something new".to_owned(), Redis, true),
+            ("ERR max requests limit exceeded. Limit: 500000".to_owned(), Unavailable, true),
+            ("QUOTA something new".to_owned(), Unavailable, true),
+            ("ERR Out of memory".to_owned(), Unavailable, true),
+            (in_6_2("-ERR Out of memory"), Unavailable, true),
+            ("ERR Command is not available: 'WAIT'".to_owned(), Redis, true),
+            (in_7("ERR The user executing the script can't run this command or subcommand"), Config, true),
+            (in_7("ERR ACL failure in script: User shop has no permissions"), Config, true),
         ];
         for (reply, kind, may_have_run) in cases {
             let error = error_for(&reply);

@@ -28,7 +28,18 @@ mod together;
     feature = "pubsub",
     feature = "queue",
     feature = "rate-limit",
-    feature = "session",
+))]
+mod surroundings;
+
+#[cfg(all(
+    feature = "http-cache",
+    feature = "idempotency",
+    feature = "leaderboard",
+    feature = "lock",
+    feature = "pubsub",
+    feature = "queue",
+    feature = "rate-limit",
+    feature = "tower-sessions015",
 ))]
 mod overload;
 

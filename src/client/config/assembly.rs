@@ -104,7 +104,11 @@ impl Assembly {
 
     fn finish(mut self, topology: Arc<Topology>) -> Result<Redis> {
         self.spawn(inspect_first_master(Arc::clone(&topology)));
-        let (prefix, database) = (self.builder.prefix, self.options.database.unwrap_or(0));
+        let (mut prefix, database) = (self.builder.prefix, self.options.database.unwrap_or(0));
+        // Channels know no database, and a Cluster does not keep the order that `origin` needs.
+        if topology.is_cluster && database != 0 {
+            prefix = format!("{prefix}:db{database}");
+        }
         Redis::new(topology, prefix, database, self.tasks)
     }
 

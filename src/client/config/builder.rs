@@ -249,7 +249,7 @@ impl RedisBuilder {
     /// |---|---|
     /// | One | `redis://[user:password@]host[:port][/database]` |
     /// | Unix socket | `unix:///path[?db=N&user=U&pass=P]` |
-    /// | Cluster | `redis+cluster://[user:password@]host:port[,host:port...]` |
+    /// | Cluster | `redis+cluster://[user:password@]host:port[,host:port...][/database]` |
     /// | Sentinel | `redis+sentinel://[user:password@]host:port[,...]/master[/database][?sentinel_username=U&sentinel_password=P]` |
     ///
     /// For TLS, enable the `tls` feature and write `rediss` for `redis`.

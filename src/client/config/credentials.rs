@@ -137,6 +137,10 @@ impl CredentialsCache {
         }
     }
 
+    pub(crate) fn password_is(&self, test: impl Fn(&str) -> bool) -> bool {
+        (self.latest.borrow().credentials.as_ref()).is_some_and(|it| test(&it.password))
+    }
+
     /// Waits for credentials to replace those of `version`, which Redis refused.
     pub(crate) async fn replace(&self, version: u64) -> Result<()> {
         if self.latest.borrow().version == version {

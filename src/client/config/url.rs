@@ -24,6 +24,8 @@ pub(crate) enum Endpoint {
 impl Endpoint {
     /// The options also hold the user, password and database from the other parts of the URL.
     pub(crate) fn parse(url: &str) -> Result<(Self, UrlOptions)> {
+        // As browsers and the redis crate do. A password from a file often brings its line break.
+        let url = url.replace(['\t', '\r', '\n'], "");
         let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
         let (transport, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
@@ -44,6 +46,11 @@ impl Endpoint {
         if url.options.tls == Some(true) && !cfg!(feature = "tls") {
             return Err(Error::config(
                 "a rediss:// URL, or one with ssl=true, needs the `tls` feature of redis-layers",
+            ));
+        }
+        if url.options.asks_for_verification && url.options.tls != Some(true) {
+            return Err(Error::config(
+                "the Redis URL asks for a certificate to be verified, but is not encrypted: use rediss://",
             ));
         }
         let UrlOptions {
@@ -130,9 +137,7 @@ impl<'a> Url<'a> {
     }
 
     fn cluster(&mut self) -> Result<Endpoint> {
-        if !matches!(self.path, "" | "0") || !matches!(self.options.database, None | Some(0)) {
-            return Err(Error::config("a Cluster has only database 0"));
-        }
+        self.select(self.path)?;
         let seeds = self.hosts.split(',');
         let seeds = seeds.map(|host| Ok(self.server(host)?.set_redis_settings(self.login())));
         Ok(Endpoint::Cluster(seeds.collect::<Result<_>>()?))

@@ -25,6 +25,7 @@ const VERIFICATION: &[&str] = &[
 pub(crate) struct UrlOptions {
     pub(crate) database: Option<i64>,
     pub(crate) tls: Option<bool>,
+    pub(crate) asks_for_verification: bool,
     pub(crate) username: Option<String>,
     pub(crate) password: Option<String>,
     pub(crate) sentinel_username: Option<String>,
@@ -73,6 +74,10 @@ impl UrlOptions {
             "sslcacerts" => (&mut self.root_certificate, "root certificates"),
             "sslcertfile" => (&mut self.client_certificate, "client certificates"),
             "sslkeyfile" => (&mut self.client_key, "client keys"),
+            _ if turns_verification_on(name, &word) => {
+                self.asks_for_verification = true;
+                return Ok(());
+            }
             _ => return without_effect(name, &word, shown),
         };
         merge(field, Some(value).filter(|value| !value.is_empty()), what)
@@ -83,12 +88,19 @@ fn is_tuning(name: &str) -> bool {
     TUNING.iter().any(|word| name.contains(word))
 }
 
+fn turns_verification_on(name: &str, word: &str) -> bool {
+    let is_on = match word.trim_start_matches("cert_") {
+        "required" | "optional" | "2" => Some(true),
+        word => switch(word, "").ok(),
+    };
+    let is_inverted = name.contains("insecure") || name.contains("skip");
+    VERIFICATION.contains(&name) && is_on == Some(!is_inverted)
+}
+
 /// Logs an option that is safe to go without, and refuses any other.
 fn without_effect(name: &str, value: &str, shown: &str) -> Result<()> {
     let reason = match (name, value) {
-        ("protocol", "2" | "resp2") | ("sslcertreqs", "required" | "cert_required") => {
-            return Ok(());
-        }
+        ("protocol", "2" | "resp2") => return Ok(()),
         ("protocol", "3" | "resp3") => "commands use RESP2, and subscriptions RESP3",
         ("protocol", _) => return Err(Error::config("the protocol in a Redis URL is 2 or 3")),
         _ if VERIFICATION.contains(&name) => {

@@ -12,7 +12,6 @@ use tokio::time::timeout;
 
 use super::address::Address;
 use super::handshake::{Pushes, Target};
-use crate::client::config::credentials::CredentialsCache;
 use crate::client::failure;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Home;
@@ -191,15 +190,25 @@ impl Connector {
                     )));
                 }
             }
-            opened.map_err(|cause| self.cannot_connect(cause, credentials))
+            opened.map_err(|cause| self.cannot_connect(cause, target))
         }
         .boxed()
     }
 
-    fn cannot_connect(&self, cause: RedisError, credentials: Option<&CredentialsCache>) -> Error {
-        let may_rotate = credentials.is_some() && failure::is_denied(&cause);
-        let error = failure::cannot_connect(&self.label, cause);
-        if !may_rotate {
+    fn cannot_connect(&self, cause: RedisError, target: &Target) -> Error {
+        let is_denied = failure::is_denied(&cause);
+        let mut error = failure::cannot_connect(&self.label, cause);
+        let provided = target.access.credentials.as_ref();
+        let is_padded = |password: &str| password.trim() != password;
+        let has_padding = match provided {
+            Some(credentials) => credentials.password_is(is_padded),
+            None => target.server.redis_settings().password().is_some_and(is_padded),
+        };
+        if is_denied && has_padding {
+            let message = "the password begins or ends with a space or a line break";
+            error = Error::caused_by(error.kind(), message, error);
+        }
+        if !is_denied || provided.is_none() {
             return error;
         }
         // The provider's next answer may be right.

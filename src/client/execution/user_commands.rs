@@ -150,7 +150,7 @@ impl Connection {
                     "MOVED" | "ASK" if topology.is_cluster => {
                         Error::new(ErrorKind::Unavailable, "the transaction's slot is moving")
                     }
-                    _ => failure::refused(refusal.clone()),
+                    _ => failure::refused_to_application(refusal.clone()),
                 });
             }
             if matches!(refusal.code(), "MOVED" | "ASK") {
@@ -202,7 +202,7 @@ impl From<RedisError> for Error {
         if let Some([(_, refusal), ..]) = cause.clone().into_server_errors().as_deref() {
             // The other commands of a pipeline have run.
             let is_alone = cause.source().is_some_and(|it| it.is::<ServerError>());
-            let error = failure::refused(refusal.clone());
+            let error = failure::refused_to_application(refusal.clone());
             let may_have_run = error.may_have_run() || !is_alone;
             return error.with_may_have_run(may_have_run);
         }

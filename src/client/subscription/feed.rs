@@ -10,19 +10,18 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, PushInfo, PushKind, Value};
-use tokio::sync::OnceCell;
+use tokio::sync::{Notify, OnceCell};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::heartbeat::Heartbeat;
 use super::origin::{Filter, Origin};
 use super::topic::{Event, Topic, TopicListeners};
 use crate::client::connection::connector::Connector;
 use crate::client::connection::deadline::{Timestamp, unless_silent};
 use crate::client::failure;
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::{Home, OwnedTask};
-
-const HEARTBEAT: Duration = Duration::from_millis(500);
+use crate::runtime::{Home, OwnedTask, timeout};
 
 /// One failure to connect answers every topic that asks within this time.
 const FAILURE_MEMORY: Duration = Duration::from_millis(50);
@@ -49,7 +48,7 @@ struct State {
     timeout: Duration,
     routes: Mutex<HashMap<Topic, Route>>,
     filter: Mutex<Filter>,
-    confirmed_at: Arc<Mutex<Instant>>,
+    heartbeat: Arc<Heartbeat>,
     last_push: Timestamp,
     closed: CancellationToken,
 }
@@ -96,7 +95,7 @@ impl Feed {
             timeout: connector.connect_timeout(),
             routes: Mutex::default(),
             filter: Mutex::default(),
-            confirmed_at: Arc::new(Mutex::new(Instant::now())),
+            heartbeat: Arc::new(Heartbeat::new()),
             last_push: Timestamp::now(),
             closed: retired.child_token(),
         });
@@ -117,10 +116,47 @@ impl Feed {
         })
     }
 
-    /// Everything published on the server before this instant has been delivered. It moves on
-    /// with each heartbeat.
-    pub(crate) fn confirmed_at(&self) -> Arc<Mutex<Instant>> {
-        Arc::clone(&self.state.confirmed_at)
+    pub(crate) fn heartbeat(&self) -> Arc<Heartbeat> {
+        Arc::clone(&self.state.heartbeat)
+    }
+
+    /// Sends itself a message. A server may confirm subscriptions, and then send their messages in
+    /// a form that the redis crate drops.
+    pub(crate) async fn check_hearing(&self, channel: Bytes) -> Result<()> {
+        let (listeners, heard) = (Arc::<TopicListeners>::default(), Arc::new(Notify::new()));
+        let hearer = Arc::clone(&heard);
+        listeners.add(Arc::new(move |event| {
+            if matches!(event, Event::Message { .. }) {
+                hearer.notify_one();
+            }
+        }));
+        let (topic, mut connection) = (Topic::Channel(channel.clone()), self.connection.clone());
+        match self.subscribe(&topic, &listeners).await {
+            // A user who is allowed only single channels cannot try.
+            Err(error) if failure::refusal_code(&error) == Some("NOPERM") => return Ok(()),
+            subscribed => subscribed?,
+        };
+        let mut publish = redis::cmd("PUBLISH");
+        let reply = connection.send_packed_command(publish.arg((&channel[..], "")));
+        let hears = match self.state.answer(reply).await? {
+            // Nor can one who may not publish.
+            Value::ServerError(_) => true,
+            Value::Int(_) => timeout(self.state.timeout, heard.notified()).await.is_ok(),
+            _ => false,
+        };
+        self.forget(&topic);
+        if hears {
+            self.unsubscribe(&topic).await;
+            return Ok(());
+        }
+        // Only a server that still answers is to blame.
+        let ping = redis::cmd("PING");
+        self.state.answer(connection.send_packed_command(&ping)).await?;
+        self.state.closed.cancel();
+        Err(Error::config(format!(
+            "Redis at {} does not send messages as RESP3 pushes, which subscriptions need",
+            self.state.server
+        )))
     }
 
     /// Drops the messages of other databases from now on.
@@ -287,24 +323,15 @@ impl State {
     }
 }
 
-/// A half-open connection looks like a quiet one until it is asked something.
-///
-/// It also closes a feed that a move has left behind.
-fn beat(mut connection: MultiplexedConnection, state: Arc<State>, home: Home) -> impl Future<Output = ()> {
+/// Closes the feed when it has gone silent, or when a move has left it behind.
+fn beat(connection: MultiplexedConnection, state: Arc<State>, home: Home) -> impl Future<Output = ()> {
     let had_moved = home.has_moved();
     async move {
-        let ping = redis::cmd("PING");
-        let beating = pin!(async {
-            loop {
-                let sent_at = Instant::now();
-                let Ok(_) = state.answer(connection.send_packed_command(&ping)).await else {
-                    return;
-                };
-                *state.confirmed_at.lock() = sent_at;
-                tokio::time::sleep(HEARTBEAT).await;
-            }
-        });
-        home.unless_moved(had_moved, beating).await;
+        let ping = || async {
+            let (mut connection, ping) = (connection.clone(), redis::cmd("PING"));
+            (state.answer(connection.send_packed_command(&ping)).await).is_ok()
+        };
+        home.unless_moved(had_moved, pin!(state.heartbeat.beat(ping))).await;
         state.closed.cancel();
     }
 }

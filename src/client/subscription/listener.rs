@@ -86,8 +86,12 @@ impl Listener {
         node.server().while_answering(Duration::ZERO, settled).await
     }
 
+    pub(crate) fn is_live(&self) -> bool {
+        self.listeners.is_live()
+    }
+
     /// Everything published between `Subscribed` and this instant has been delivered. It moves on
-    /// twice a second, and is `None` while the subscription is down.
+    /// twice a second while someone asks, and is `None` while the subscription is down.
     pub(crate) fn confirmed_at(&self) -> Option<Instant> {
         self.listeners.confirmed_at()
     }
@@ -105,7 +109,7 @@ async fn serve(redis: Redis, topic: Topic, listeners: Arc<TopicListeners>) {
     loop {
         // Boxed, as below, so that the task of an idle topic stays small.
         if let Some(live) = Box::pin(keep_trying(&redis, &topic, &listeners)).await {
-            listeners.set_status(Status::Live(live.feed.confirmed_at()));
+            listeners.set_status(Status::Live(live.feed.heartbeat()));
             let is_emptied = tokio::select! {
                 biased;
                 () = live.ended.cancelled() => false,
@@ -138,7 +142,8 @@ async fn keep_trying(
             Err(error) => error,
         };
         // Newer servers refuse subscriptions while they are full, though they answer all the same.
-        let pause = if error.is_outage() && refusal_code(&error) != Some("OOM") {
+        let is_refusal = matches!(refusal_code(&error), Some("OOM" | "ERR"));
+        let pause = if error.is_outage() && !is_refusal {
             redis.topology().refresh.notify_one();
             backoff.next_pause()
         } else {
@@ -173,6 +178,9 @@ async fn subscribe(
     // The server that a publisher on this channel reaches, so that a confirmed heartbeat covers it.
     let node = topology.node_for(topology.slot(name)).await?;
     let feed = node.feed().await?;
+    let channel = || format!("{}:probe1:{}", redis.prefix(), redis.unique_token());
+    let check = || feed.check_hearing(channel().into());
+    redis.registry().hears.get_or_try_init(check).await?;
     if listeners.carries_data
         && let Some(origin) = redis.origin().await?
     {
@@ -181,8 +189,18 @@ async fn subscribe(
     let mut topic = topic.clone();
     let ended = match feed.subscribe(&topic, listeners).await {
         Err(error) if matches!(topic, Topic::Shard(_)) && Topic::lacks_shards(&error) => {
-            topic = Topic::Channel(name.clone());
-            feed.subscribe(&topic, listeners).await?
+            // A refusal that passes must not leave this on a channel where nobody publishes.
+            let plain = Topic::Channel(channel().into());
+            feed.subscribe(&plain, &Arc::default()).await?;
+            feed.forget(&plain);
+            feed.unsubscribe(&plain).await;
+            match feed.subscribe(&topic, listeners).await {
+                Err(error) if Topic::lacks_shards(&error) => {
+                    topic = Topic::Channel(name.clone());
+                    feed.subscribe(&topic, listeners).await?
+                }
+                ended => ended?,
+            }
         }
         ended => ended?,
     };

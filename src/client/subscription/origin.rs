@@ -26,7 +26,7 @@ pub(crate) struct Origin<'a> {
 }
 
 impl Redis {
-    /// `None` on a Cluster, which has one database.
+    /// `None` on a Cluster, where the prefix tells databases apart.
     pub(crate) async fn origin(&self) -> Result<Option<Origin<'_>>> {
         if self.is_cluster() {
             return Ok(None);

@@ -7,10 +7,11 @@ use std::sync::atomic::AtomicBool;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OnceCell};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::heartbeat::Heartbeat;
 use crate::client::failure::refusal_code;
 use crate::error::{Error, Result};
 
@@ -18,7 +19,7 @@ use crate::error::{Error, Result};
 pub(crate) enum Topic {
     Channel(Bytes),
     Pattern(Bytes),
-    /// A plain channel on a server before Redis 7, so its name must not also be a `Channel`.
+    /// A plain channel on a server without shards, so its name must not also be a `Channel`.
     Shard(Bytes),
 }
 
@@ -28,9 +29,10 @@ impl Topic {
         name
     }
 
-    /// Whether `error` is how a server before Redis 7 refuses `SSUBSCRIBE` or `SPUBLISH`.
+    /// Whether a refusal of `SSUBSCRIBE` or `SPUBLISH` may mean that the server has no such command.
+    /// Hosts have their own words for that, so only a plain channel that works confirms it.
     pub(crate) fn lacks_shards(error: &Error) -> bool {
-        refusal_code(error) == Some("ERR") && error.to_string().contains("unknown command")
+        refusal_code(error) == Some("ERR")
     }
 }
 
@@ -55,6 +57,8 @@ type Snapshot = Arc<[Handler]>;
 pub(crate) struct Registry {
     pub(crate) topics: Mutex<HashMap<Topic, Arc<TopicListeners>>>,
     pub(crate) has_warned: AtomicBool,
+    /// Set once a message has come through.
+    pub(crate) hears: OnceCell<()>,
 }
 
 /// Everyone in this process who listens to one topic.
@@ -85,8 +89,7 @@ struct Handlers {
 pub(crate) enum Status {
     #[default]
     Subscribing,
-    /// With the time up to which the feed has delivered everything.
-    Live(Arc<Mutex<Instant>>),
+    Live(Arc<Heartbeat>),
     Failed(Error),
 }
 
@@ -121,9 +124,13 @@ impl TopicListeners {
         }
     }
 
+    pub(crate) fn is_live(&self) -> bool {
+        matches!(*self.status.lock(), Status::Live(_))
+    }
+
     pub(crate) fn confirmed_at(&self) -> Option<Instant> {
         match &*self.status.lock() {
-            Status::Live(confirmed_at) => Some(*confirmed_at.lock()),
+            Status::Live(heartbeat) => Some(heartbeat.confirmed_at()),
             _ => None,
         }
     }

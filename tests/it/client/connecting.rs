@@ -16,7 +16,7 @@ async fn a_wrong_url_names_its_fault() {
         ("127.0.0.1:6379", "starts with redis://"),
         ("http://:hunter2@127.0.0.1", "starts with redis://"),
         ("redis://:hunter2@127.0.0.1:port", "not valid"),
-        ("redis+cluster://:hunter2@127.0.0.1:1/3", "only database 0"),
+        ("redis://:hunter2@127.0.0.1:1?ssl_cert_reqs=required", "use rediss://"),
         ("redis+sentinel://:hunter2@127.0.0.1:1", "names its master"),
         (
             "redis://127.0.0.1:1?dbb=1",

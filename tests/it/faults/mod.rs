@@ -158,5 +158,6 @@ faults! {
     slot_migration: SlotMigration,
     least_acl: LeastAcl,
     strict_host: StrictHost,
+    lua_5_4: Lua54,
     twemproxy: Twemproxy,
 }

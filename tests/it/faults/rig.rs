@@ -63,6 +63,9 @@ impl Rig {
                     std::thread::sleep(SPAN);
                 })
             }
+            Fault::Lua54 => Self::on(Backend::private().patient().on_lua54(), |_| {
+                std::thread::sleep(SPAN);
+            }),
             Fault::Twemproxy => {
                 let proxy = Twemproxy::start();
                 Self::on(proxy.backend(), move |_| {

@@ -5,7 +5,7 @@ use redis_layers::ErrorKind;
 use redis_layers::leaderboard::{Entry, Leaderboard, Submission};
 
 use super::{board, kind};
-use crate::support::{Admin, Backend, FaultProxy, Link, eventually};
+use crate::support::{Backend, FaultProxy, Link, eventually};
 
 async fn data_of(board: &Leaderboard<String>, member: &str) -> Option<String> {
     board.entry(member).await.unwrap().unwrap().into_data()

@@ -2,7 +2,9 @@
 
 mod bystanders;
 mod caches;
+mod largest;
 mod limits;
+mod priorities;
 mod queues;
 mod sessions;
 mod stalls;

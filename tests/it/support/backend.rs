@@ -26,13 +26,14 @@ pub(crate) struct Backend {
 
 impl Backend {
     /// A fresh prefix on the server that tests share, or on a three-master Cluster when
-    /// `TEST_TOPOLOGY=cluster`. Handles get a generous deadline. Do not disturb its servers.
+    /// `TEST_TOPOLOGY=cluster`; `lua54` runs its scripts on that. Handles get a generous deadline. Do not disturb its servers.
     pub(crate) fn shared() -> Self {
         static SHARED: LazyLock<Backend> =
             LazyLock::new(|| match std::env::var("TEST_TOPOLOGY").as_deref() {
                 Ok("cluster") => TestCluster::start().backend(),
+                Ok("lua54") => Backend::private().on_lua54(),
                 Ok("standalone") | Err(_) => Backend::private(),
-                Ok(other) => panic!("TEST_TOPOLOGY is standalone or cluster, not {other}"),
+                Ok(other) => panic!("TEST_TOPOLOGY is standalone, cluster or lua54, not {other}"),
             });
         static SERIAL: AtomicU32 = AtomicU32::new(0);
         list_this_test();

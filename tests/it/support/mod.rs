@@ -7,6 +7,7 @@ mod clock;
 mod cluster;
 pub(crate) mod grpc;
 mod log;
+mod lua54;
 mod proxy;
 mod sentinel;
 mod site;

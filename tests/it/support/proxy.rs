@@ -23,6 +23,8 @@ pub(crate) enum Link {
     Delayed(Duration),
     /// All connections together get this many a second, in each direction.
     Throttled { megabits: u64 },
+    /// Replies come at this rate, and commands pass freely.
+    Trickling { bytes_a_second: u64 },
     /// Commands run, and their replies wait until the link is set to something else.
     HoldingReplies,
     /// The next reply is lost and its connection closed. Then the link is healthy.
@@ -44,22 +46,34 @@ pub(crate) struct FaultProxy {
 struct State {
     link: watch::Sender<Link>,
     writes: AtomicU64,
+    rewording: Mutex<Option<(&'static str, &'static str)>>,
     /// When each direction has carried what it was given: to the server, and from it.
     free_at: [Mutex<Option<Instant>>; 2],
 }
 
 impl State {
+    fn reworded(&self, reply: &[u8]) -> Vec<u8> {
+        let Some((from, to)) = *self.rewording.lock() else {
+            return reply.to_vec();
+        };
+        // One character for each byte, since replies need not be text.
+        let text = String::from_iter(reply.iter().copied().map(char::from));
+        text.replace(from, to).chars().map(|it| it as u8).collect()
+    }
+
     /// Waits for as long as `bytes` take on a throttled link.
     async fn carry(&self, direction: usize, bytes: usize) {
-        let Link::Throttled { megabits } = *self.link.borrow() else {
-            return;
+        let bytes_a_second = match (*self.link.borrow(), direction) {
+            (Link::Throttled { megabits }, _) => megabits * 125_000,
+            (Link::Trickling { bytes_a_second }, 1) => bytes_a_second,
+            _ => return,
         };
         let arrival = {
             let mut free_at = self.free_at[direction].lock();
             // Timers are late, which must not slow the link further.
             let earliest = Instant::now() - Duration::from_millis(2);
             let start = free_at.map_or(earliest, |free_at| free_at.max(earliest));
-            *free_at.insert(start + Duration::from_micros(8 * bytes as u64 / megabits))
+            *free_at.insert(start + Duration::from_micros(1_000_000 * bytes as u64 / bytes_a_second))
         };
         tokio::time::sleep_until(arrival).await;
     }
@@ -92,6 +106,11 @@ impl FaultProxy {
 
     pub(crate) fn set(&self, link: Link) {
         self.state.link.send_replace(link);
+    }
+
+    /// Replies say `to` in place of `from`, as another host's would.
+    pub(crate) fn reword(&self, from: &'static str, to: &'static str) {
+        *self.state.rewording.lock() = Some((from, to));
     }
 
     pub(crate) fn link(&self) -> Link {
@@ -166,7 +185,7 @@ async fn relay(
             if is_lost {
                 break;
             }
-            let _ = replies.send((Instant::now(), buffer[..length].to_vec()));
+            let _ = replies.send((Instant::now(), state.reworded(&buffer[..length])));
         }
         Ok(())
     };
@@ -178,8 +197,11 @@ async fn relay(
             if let Ok(Link::Delayed(delay)) = passing {
                 tokio::time::sleep_until(received_at + delay).await;
             }
-            state.carry(1, reply.len()).await;
-            to_client.write_all(&reply).await?;
+            let is_trickling = matches!(passing, Ok(Link::Trickling { .. }));
+            for piece in reply.chunks(if is_trickling { 32 } else { reply.len() }) {
+                state.carry(1, piece.len()).await;
+                to_client.write_all(piece).await?;
+            }
         }
         Ok(())
     };
