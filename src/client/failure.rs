@@ -24,7 +24,10 @@ const SLOT_IN_FLUX: &[&str] = &[
 ];
 
 /// How Redis 7.0, and later ones and Valkey, tell a script of a missing permission.
-const DENIED_IN_SCRIPT: &[&str] = &["The user executing the script can't", "ACL failure in script"];
+const DENIED_IN_SCRIPT: &[&str] = &[
+    "The user executing the script can't",
+    "ACL failure in script",
+];
 
 /// What twemproxy answers for a server behind it that has failed.
 const LOST_BY_PROXY: &[&str] = &[
@@ -48,8 +51,16 @@ const NEVER_BEGUN: &[&str] = &[
 ];
 
 const BAD_COMMAND: &[&str] = &[
-    "crossslot", "invalid", "no such key", "not allowed", "requires the key", "syntax error", "too many arguments",
-    "unknown", "value is not", "wrong number of arguments",
+    "crossslot",
+    "invalid",
+    "no such key",
+    "not allowed",
+    "requires the key",
+    "syntax error",
+    "too many arguments",
+    "unknown",
+    "value is not",
+    "wrong number of arguments",
 ];
 
 pub(super) fn timed_out(server: &str, limit: Duration) -> Error {
@@ -98,7 +109,15 @@ pub(super) fn is_wrong_name(cause: &RedisError) -> bool {
 
 /// Whether the server lacks the command, in the words of Redis or of a proxy.
 pub(super) fn is_unknown_command(cause: &impl Display) -> bool {
-    says(cause, &["unknown command", "unsupported", "not supported", "not available"])
+    says(
+        cause,
+        &[
+            "unknown command",
+            "unsupported",
+            "not supported",
+            "not available",
+        ],
+    )
 }
 
 /// Only what no later attempt can mend is `Config`, since workers stop at that.
@@ -175,8 +194,13 @@ fn is_about_the_command(refusal: &ServerError) -> bool {
     match refusal.code() {
         // Dragonfly checks its memory at each command of a script.
         "ERR" if says(&details, &["out of memory"]) => false,
-        "ERR" => is_from_script(details) || says(&details, BAD_COMMAND) || is_unknown_command(&details),
-        code => matches!(code, "BUSYGROUP" | "CROSSSLOT" | "EXECABORT" | "NOGROUP" | "NOSCRIPT" | "WRONGTYPE"),
+        "ERR" => {
+            is_from_script(details) || says(&details, BAD_COMMAND) || is_unknown_command(&details)
+        }
+        code => matches!(
+            code,
+            "BUSYGROUP" | "CROSSSLOT" | "EXECABORT" | "NOGROUP" | "NOSCRIPT" | "WRONGTYPE"
+        ),
     }
 }
 

@@ -146,7 +146,9 @@ fn start_own_runtime() -> io::Result<Handle> {
         }
         Err(cause) => drop(started.send(Err(cause))),
     };
-    thread::Builder::new().name("redis-layers".into()).spawn(run)?;
+    thread::Builder::new()
+        .name("redis-layers".into())
+        .spawn(run)?;
     handle.recv().map_err(io::Error::other)?
 }
 

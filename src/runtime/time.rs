@@ -66,7 +66,8 @@ impl Future for Sleep {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let (mut this, current) = (self.project(), Some(Handle::current().id()));
         if std::mem::replace(this.runtime, current) != current {
-            this.timer.set(Some(tokio::time::sleep_until(*this.deadline)));
+            this.timer
+                .set(Some(tokio::time::sleep_until(*this.deadline)));
         }
         (this.timer.as_pin_mut()).map_or(Poll::Ready(()), |timer| timer.poll(cx))
     }

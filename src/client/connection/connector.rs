@@ -202,7 +202,11 @@ impl Connector {
         let is_padded = |password: &str| password.trim() != password;
         let has_padding = match provided {
             Some(credentials) => credentials.password_is(is_padded),
-            None => target.server.redis_settings().password().is_some_and(is_padded),
+            None => target
+                .server
+                .redis_settings()
+                .password()
+                .is_some_and(is_padded),
         };
         if is_denied && has_padding {
             let message = "the password begins or ends with a space or a line break";

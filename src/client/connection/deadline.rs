@@ -88,14 +88,22 @@ mod tests {
 
     async fn time_to_give_up(heard_at: impl Fn() -> Option<Instant>) -> Duration {
         let start = Instant::now();
-        assert!(unless_silent(LIMIT, heard_at, pin!(pending::<()>())).await.is_none());
+        assert!(
+            unless_silent(LIMIT, heard_at, pin!(pending::<()>()))
+                .await
+                .is_none()
+        );
         start.elapsed()
     }
 
     #[tokio::test(start_paused = true)]
     async fn silence_ends_the_wait_at_the_limit() {
         assert_eq!(time_to_give_up(|| None).await, LIMIT);
-        assert!(unless_silent(LIMIT, || None, pin!(sleep(LIMIT))).await.is_some());
+        assert!(
+            unless_silent(LIMIT, || None, pin!(sleep(LIMIT)))
+                .await
+                .is_some()
+        );
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! A bb8 pool of multiplexed connections to one server.
 
-use std::sync::{Arc, Once};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -77,7 +77,11 @@ impl Pool {
 
     /// Gives the connection back at once: it is multiplexed, so a clone is all a caller needs.
     pub(crate) async fn share(&self) -> Result<Link> {
-        let LinkManager { connector, connects, .. } = &self.manager;
+        let LinkManager {
+            connector,
+            connects,
+            ..
+        } = &self.manager;
         let mut failures = connects.failure.subscribe();
         loop {
             let link = tokio::select! {
@@ -146,7 +150,11 @@ impl bb8::ManageConnection for LinkManager {
         }
         let generation = GENERATIONS.fetch_add(1, Relaxed) + 1;
         self.connects.generation.store(generation, Relaxed);
-        Ok(Link::new(connection, self.breaker.outages(), &self.connector.home))
+        Ok(Link::new(
+            connection,
+            self.breaker.outages(),
+            &self.connector.home,
+        ))
     }
 
     async fn is_valid(&self, link: &mut Link) -> Result<()> {

@@ -6,13 +6,13 @@ use redis::{Cmd, FromRedisValue, Pipeline, ServerError, ToRedisArgs, Value};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::client::gate::batch::BATCH_WEIGHT;
-use crate::client::gate::turn::Turn;
 use super::dispatch::{Dispatch, Lane};
 use super::script::Script;
 use crate::client::failure;
+use crate::client::gate::batch::BATCH_WEIGHT;
 use crate::client::gate::command::size_of;
 use crate::client::gate::dedicated::Dedicated;
+use crate::client::gate::turn::Turn;
 use crate::client::handle::Redis;
 use crate::client::keyspace::KeyName;
 use crate::error::{Error, ErrorKind, Result};
@@ -125,7 +125,9 @@ impl Call<'_> {
 
     fn shared_lane(&self) -> Lane<'static> {
         let turn = Turn::current();
-        let size = size_of(&self.command).max(self.expected).max(turn.large_size);
+        let size = size_of(&self.command)
+            .max(self.expected)
+            .max(turn.large_size);
         // A batch's weight leaves out the names of its keys.
         if !turn.is_admitted || size > 2 * BATCH_WEIGHT {
             Lane::shared(size)

@@ -7,9 +7,9 @@ use futures_util::FutureExt;
 use redis::{Cmd, Pipeline, ServerError, Value};
 use tokio::time::Instant;
 
-use crate::client::gate::batch::LARGE;
 use super::script::Script;
 use crate::client::failure;
+use crate::client::gate::batch::LARGE;
 use crate::client::gate::dedicated::Dedicated;
 use crate::client::topology::cluster;
 use crate::client::topology::node::{Node, Reply};

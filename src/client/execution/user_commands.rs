@@ -10,9 +10,9 @@ use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Arg, Cmd, Pipeline, RedisError, RedisFuture, ServerError, Value};
 use tokio::time::Instant;
 
-use crate::client::gate::batch::LARGE;
 use super::dispatch::{Dispatch, Lane};
 use crate::client::failure;
+use crate::client::gate::batch::LARGE;
 use crate::client::gate::command::{arguments, key_of, size_of};
 use crate::client::handle::Redis;
 use crate::error::{Error, ErrorKind, Result};

@@ -106,7 +106,9 @@ impl Load {
 
 impl<B: Batch> State<B> {
     fn is_worth_gathering(&self) -> bool {
-        B::GATHERS && self.urgent.is_empty() && self.in_flight.requests >= BUSY.max(self.queue.len() + 1)
+        B::GATHERS
+            && self.urgent.is_empty()
+            && self.in_flight.requests >= BUSY.max(self.queue.len() + 1)
     }
 
     /// True for the one caller who must then start the flush.

@@ -95,7 +95,10 @@ mod tests {
         let silence = Error::new(ErrorKind::TimedOut, "no answer");
         assert!(breaker.open(&silence) && !breaker.open(&silence));
         let refusal = breaker.check().unwrap_err();
-        assert_eq!((refusal.kind(), refusal.may_have_run()), (ErrorKind::Unavailable, false));
+        assert_eq!(
+            (refusal.kind(), refusal.may_have_run()),
+            (ErrorKind::Unavailable, false)
+        );
 
         breaker.stay_open(&Error::config("wrong password"));
         assert_eq!(breaker.check().unwrap_err().kind(), ErrorKind::Config);

@@ -75,7 +75,11 @@ impl Server {
         self.breaker.check()?;
         let connection = self.connector.connect().await;
         let connection = connection.inspect_err(|_| self.refresh_topology.notify_one())?;
-        Ok(Link::new(connection, self.breaker.outages(), &self.connector.home))
+        Ok(Link::new(
+            connection,
+            self.breaker.outages(),
+            &self.connector.home,
+        ))
     }
 
     /// Changes whenever a shared connection opens, which may be to another process.

@@ -107,7 +107,11 @@ impl Feed {
         let connecting = connector.connect_subscriber(on_push);
         let connection = retired.run_until_cancelled(connecting).await;
         let connection = connection.ok_or_else(|| state.was_closed())??;
-        let beating = beat(connection.clone(), Arc::clone(&state), connector.home.clone());
+        let beating = beat(
+            connection.clone(),
+            Arc::clone(&state),
+            connector.home.clone(),
+        );
         Ok(Self {
             connection,
             state,
@@ -151,7 +155,9 @@ impl Feed {
         }
         // Only a server that still answers is to blame.
         let ping = redis::cmd("PING");
-        self.state.answer(connection.send_packed_command(&ping)).await?;
+        self.state
+            .answer(connection.send_packed_command(&ping))
+            .await?;
         self.state.closed.cancel();
         Err(Error::config(format!(
             "Redis at {} does not send messages as RESP3 pushes, which subscriptions need",
@@ -324,14 +330,19 @@ impl State {
 }
 
 /// Closes the feed when it has gone silent, or when a move has left it behind.
-fn beat(connection: MultiplexedConnection, state: Arc<State>, home: Home) -> impl Future<Output = ()> {
+fn beat(
+    connection: MultiplexedConnection,
+    state: Arc<State>,
+    home: Home,
+) -> impl Future<Output = ()> {
     let had_moved = home.has_moved();
     async move {
         let ping = || async {
             let (mut connection, ping) = (connection.clone(), redis::cmd("PING"));
             (state.answer(connection.send_packed_command(&ping)).await).is_ok()
         };
-        home.unless_moved(had_moved, pin!(state.heartbeat.beat(ping))).await;
+        home.unless_moved(had_moved, pin!(state.heartbeat.beat(ping)))
+            .await;
         state.closed.cancel();
     }
 }

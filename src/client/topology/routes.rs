@@ -50,7 +50,12 @@ impl Topology {
         topology
     }
 
-    pub(crate) fn new(template: Option<Target>, config: Config, home: &Home, is_cluster: bool) -> Self {
+    pub(crate) fn new(
+        template: Option<Target>,
+        config: Config,
+        home: &Home,
+        is_cluster: bool,
+    ) -> Self {
         Self {
             routes: ArcSwap::default(),
             nodes: Mutex::default(),

@@ -73,19 +73,39 @@ async fn locks(Bystanders { redis, .. }: &Bystanders) {
     crowd(200, async |_| locker.status("one").await).await;
     let semaphore = Semaphore::new(redis, "wide", 1000).lease(HOUR);
     let permits = crowd(1000, async |_| semaphore.try_acquire("one").await).await;
-    assert_eq!(crowd(200, async |_| semaphore.in_use("one").await).await, [1000; 200]);
+    assert_eq!(
+        crowd(200, async |_| semaphore.in_use("one").await).await,
+        [1000; 200]
+    );
     drop((readers, permits));
 }
 
 async fn typed_cache(Bystanders { redis, .. }: &Bystanders) {
     let cache = Cache::with_codec(redis, "blobs", HOUR, Raw).tags(|_, _| numbers(64).collect());
     let value = largest(async |value| cache.set("0", &value).await).await;
-    crowd(16, async |caller| cache.set(caller.to_string(), &value).await).await;
-    crowd(64, async |caller| cache.get((caller % 16).to_string()).await.map(Option::unwrap)).await;
-    crowd(64, async |caller| cache.invalidate_tag(caller.to_string()).await).await;
+    crowd(16, async |caller| {
+        cache.set(caller.to_string(), &value).await
+    })
+    .await;
+    crowd(64, async |caller| {
+        cache
+            .get((caller % 16).to_string())
+            .await
+            .map(Option::unwrap)
+    })
+    .await;
+    crowd(64, async |caller| {
+        cache.invalidate_tag(caller.to_string()).await
+    })
+    .await;
     let cache = Cache::<u32>::new(redis, "numbers", HOUR);
-    let load = async |keys: Vec<String>| Ok::<_, BoxError>(Vec::from_iter(keys.into_iter().map(|key| (key, 1))));
-    crowd(1, async |_| cache.get_or_load_many(numbers(10_000), load).await).await;
+    let load = async |keys: Vec<String>| {
+        Ok::<_, BoxError>(Vec::from_iter(keys.into_iter().map(|key| (key, 1))))
+    };
+    crowd(1, async |_| {
+        cache.get_or_load_many(numbers(10_000), load).await
+    })
+    .await;
     crowd(2, async |_| cache.get_many(numbers(10_000)).await).await;
     crowd(64, async |_| cache.clear().await).await;
 }
@@ -103,21 +123,42 @@ async fn write_behind(Bystanders { redis, .. }: &Bystanders) {
         }
     }
     let cache = Cache::with_codec(redis, "drafts", HOUR, Raw);
-    let drafts = WriteBehind::builder(cache, Nowhere).interval(HOUR).start().unwrap();
+    let drafts = WriteBehind::builder(cache, Nowhere)
+        .interval(HOUR)
+        .start()
+        .unwrap();
     let value = largest(async |value| drafts.set("0", &value).await).await;
-    crowd(16, async |caller| drafts.set(caller.to_string(), &value).await).await;
-    crowd(64, async |caller| drafts.get((caller % 16).to_string()).await.map(drop)).await;
+    crowd(16, async |caller| {
+        drafts.set(caller.to_string(), &value).await
+    })
+    .await;
+    crowd(64, async |caller| {
+        drafts.get((caller % 16).to_string()).await.map(drop)
+    })
+    .await;
     drafts.flush().await.unwrap();
 }
 
 async fn responses(Bystanders { redis, .. }: &Bystanders) {
     let large = async || vec![7_u8; LARGEST];
     let app = Router::new()
-        .route("/{page}", get(large).layer(CacheLayer::new(redis, "pages", HOUR)))
-        .route("/{page}", post(large).layer(IdempotencyLayer::new(redis, "orders", Key::global())));
+        .route(
+            "/{page}",
+            get(large).layer(CacheLayer::new(redis, "pages", HOUR)),
+        )
+        .route(
+            "/{page}",
+            post(large).layer(IdempotencyLayer::new(redis, "orders", Key::global())),
+        );
     for (method, callers) in [("GET", 8), ("GET", 64), ("POST", 8), ("POST", 64)] {
         crowd(callers, async |caller| {
-            let (status, _, body) = request(&app, method, &format!("/{}", caller % 8), ("idempotency-key", "k")).await;
+            let (status, _, body) = request(
+                &app,
+                method,
+                &format!("/{}", caller % 8),
+                ("idempotency-key", "k"),
+            )
+            .await;
             assert_eq!((status.as_u16(), body.len()), (200, LARGEST));
             Ok(())
         })
@@ -128,9 +169,19 @@ async fn responses(Bystanders { redis, .. }: &Bystanders) {
 async fn sessions(Bystanders { app, .. }: &Bystanders) {
     crowd(8, async |user| {
         let cookie = sign_in(app, &user.to_string()).await;
-        assert_eq!(request(app, "POST", "/cart/5000", ("cookie", &cookie)).await.0, 200);
+        assert_eq!(
+            request(app, "POST", "/cart/5000", ("cookie", &cookie))
+                .await
+                .0,
+            200
+        );
         let reads = (0..32).map(|_| request(app, "GET", "/me", ("cookie", &cookie)));
-        assert!(join_all(reads).await.iter().all(|reply| reply.2 == user.to_string()));
+        assert!(
+            join_all(reads)
+                .await
+                .iter()
+                .all(|reply| reply.2 == user.to_string())
+        );
         Ok(())
     })
     .await;
@@ -142,7 +193,10 @@ async fn tower_sessions(Bystanders { redis, .. }: &Bystanders) {
         data: HashMap::from([("cart".into(), "x".repeat(LARGEST).into())]),
         expiry_date: OffsetDateTime::now_utc() + HOUR,
     };
-    TowerSessionStore::new(redis).create(&mut record).await.unwrap();
+    TowerSessionStore::new(redis)
+        .create(&mut record)
+        .await
+        .unwrap();
     // An instance that has never seen it.
     let store = TowerSessionStore::new(redis);
     crowd(1500, async |caller| {
@@ -175,7 +229,10 @@ async fn bloom(Bystanders { redis, .. }: &Bystanders) {
     rebuild.insert_many(numbers(10_000)).await.unwrap();
     rebuild.finish().await.unwrap();
     crowd(2, async |_| filter.insert_many(numbers(10_000)).await).await;
-    crowd(2, async |_| filter.might_contain_many(numbers(10_000)).await).await;
+    crowd(2, async |_| {
+        filter.might_contain_many(numbers(10_000)).await
+    })
+    .await;
 }
 
 async fn messages(Bystanders { redis, .. }: &Bystanders) {
@@ -186,7 +243,15 @@ async fn messages(Bystanders { redis, .. }: &Bystanders) {
     let start = topic.last_id().await.unwrap();
     let message = largest(async |message| topic.publish(&message).await).await;
     crowd(16, async |_| topic.publish(&message).await).await;
-    crowd(64, async |_| Ok(topic.subscribe_after(Some(start)).await?.recv().await.map(drop))).await;
+    crowd(64, async |_| {
+        Ok(topic
+            .subscribe_after(Some(start))
+            .await?
+            .recv()
+            .await
+            .map(drop))
+    })
+    .await;
     let watched = WatchedValue::with_codec(redis, "settings", Raw);
     let value = largest(async |value| watched.set(&value).await).await;
     crowd(16, async |_| watched.set(&value).await).await;
@@ -200,12 +265,26 @@ async fn queues(Bystanders { redis, .. }: &Bystanders) {
         group.create().await.unwrap();
         let job = largest(async |job| queue.enqueue(&job).await).await;
         let added = crowd(16, async |_| queue.enqueue(&job).await).await;
-        crowd(32, async |caller| group.status(added[caller % 16].id()).await.map(drop)).await;
-        crowd(4, async |_| group.jobs(JobState::Waiting, None, 100).await.map(drop)).await;
-        crowd(4, async |_| queue.enqueue_many(vec![vec![7]; 2000]).await.into_result()).await;
+        crowd(32, async |caller| {
+            group.status(added[caller % 16].id()).await.map(drop)
+        })
+        .await;
+        crowd(4, async |_| {
+            group.jobs(JobState::Waiting, None, 100).await.map(drop)
+        })
+        .await;
+        crowd(4, async |_| {
+            queue.enqueue_many(vec![vec![7]; 2000]).await.into_result()
+        })
+        .await;
         crowd(64, async |_| group.stats().await).await;
         crowd(16, async |caller| queue.cancel(added[caller].id()).await).await;
-        crowd(4, async |name| queue.schedule(&name.to_string(), Schedule::every(HOUR), job.clone()).await).await;
+        crowd(4, async |name| {
+            queue
+                .schedule(&name.to_string(), Schedule::every(HOUR), job.clone())
+                .await
+        })
+        .await;
         crowd(8, async |_| queue.schedules(0, 100).await.map(drop)).await;
         queue.delete().await.unwrap();
     }
@@ -239,5 +318,15 @@ macro_rules! each_harms_no_bystander {
 }
 
 each_harms_no_bystander!(
-    limits, locks, typed_cache, write_behind, responses, sessions, tower_sessions, leaderboard, bloom, messages, queues
+    limits,
+    locks,
+    typed_cache,
+    write_behind,
+    responses,
+    sessions,
+    tower_sessions,
+    leaderboard,
+    bloom,
+    messages,
+    queues
 );

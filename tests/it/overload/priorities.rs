@@ -36,7 +36,10 @@ async fn bulk_producers_take_turns_with_other_callers() {
         finished.get() - before
     };
     let (_, overtaking) = tokio::join!(join_all(producers), visiting);
-    assert!(overtaking < PRODUCERS / 4, "{overtaking} calls went before one visit");
+    assert!(
+        overtaking < PRODUCERS / 4,
+        "{overtaking} calls went before one visit"
+    );
 }
 
 #[tokio::test]
@@ -46,15 +49,23 @@ async fn permits_are_renewed_behind_a_backlog_on_a_trickling_link() {
     let (running, most) = (Arc::<AtomicUsize>::default(), Arc::<AtomicUsize>::default());
     let counters = (Arc::clone(&running), Arc::clone(&most));
     let endless = async move || {
-        counters.1.fetch_max(counters.0.fetch_add(1, SeqCst) + 1, SeqCst);
+        counters
+            .1
+            .fetch_max(counters.0.fetch_add(1, SeqCst) + 1, SeqCst);
         std::future::pending::<()>().await;
     };
-    let layer = ConcurrencyLayer::new(&redis, "exports", 5, Key::global()).lease(Duration::from_secs(4));
+    let layer =
+        ConcurrencyLayer::new(&redis, "exports", 5, Key::global()).lease(Duration::from_secs(4));
     let app = Router::new().route("/", get(endless)).layer(layer);
-    proxy.set(Link::Trickling { bytes_a_second: 1500 });
+    proxy.set(Link::Trickling {
+        bytes_a_second: 1500,
+    });
 
     // 600 a second, for as long as two leases. The link carries about 375 refusals a second.
-    let (mut clients, mut ticks) = (JoinSet::new(), tokio::time::interval(Duration::from_millis(10)));
+    let (mut clients, mut ticks) = (
+        JoinSet::new(),
+        tokio::time::interval(Duration::from_millis(10)),
+    );
     for _ in 0..800 {
         ticks.tick().await;
         for app in vec![app.clone(); 6] {
@@ -64,7 +75,10 @@ async fn permits_are_renewed_behind_a_backlog_on_a_trickling_link() {
     assert!(clients.len() > 5);
     proxy.set(Link::Healthy);
     while clients.len() > running.load(SeqCst) {
-        assert!(matches!(clients.join_next().await.unwrap().unwrap().as_u16(), 429 | 503));
+        assert!(matches!(
+            clients.join_next().await.unwrap().unwrap().as_u16(),
+            429 | 503
+        ));
     }
     assert_eq!(most.load(SeqCst), 5);
 }
@@ -80,10 +94,16 @@ async fn a_shutdown_releases_every_permit_that_was_dropped_in_an_outage() {
     let permits = try_join_all(permits).await.unwrap();
 
     proxy.set(Link::Cut);
-    eventually("the outage is known", async || redis.health().await.is_err()).await;
+    eventually("the outage is known", async || {
+        redis.health().await.is_err()
+    })
+    .await;
     drop(permits);
     let report = redis.shutdown(Duration::from_millis(300)).await;
-    assert_eq!(Vec::from_iter(report.unfinished()), [("lock", PERMITS as usize)]);
+    assert_eq!(
+        Vec::from_iter(report.unfinished()),
+        [("lock", PERMITS as usize)]
+    );
 
     proxy.set(Link::Healthy);
     assert!(redis.shutdown(PATIENCE).await.is_complete());

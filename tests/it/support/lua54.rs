@@ -22,7 +22,10 @@ impl Backend {
     /// This private backend behind the proxy, which lasts as long as the process.
     pub(crate) fn on_lua54(&self) -> Self {
         let mut lua = Command::new("lua5.4");
-        lua.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/support/lua54.lua"));
+        lua.arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/it/support/lua54.lua"
+        ));
         let lua = lua.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut lua = lua.expect("lua5.4, which `scripts/dev test` installs");
         let interpreter = Arc::new(Mutex::new(Interpreter {
@@ -30,7 +33,10 @@ impl Backend {
             output: BufReader::new(lua.stdout.take().unwrap()),
             sources: HashMap::new(),
         }));
-        let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), self.server().port());
+        let (listener, port) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            self.server().port(),
+        );
         let url = format!("redis://{}", listener.local_addr().unwrap());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -49,8 +55,11 @@ fn serve(mut client: TcpStream, port: u16, interpreter: &Mutex<Interpreter>) -> 
     client.set_nodelay(true)?;
     loop {
         let command = read_value(&mut commands)?;
-        let words: Vec<Vec<u8>> = redis::from_redis_value(redis::parse_redis_value(&command).unwrap()).unwrap();
-        let blocks = words.iter().any(|word| matches!(&word[..], b"BLOCK" | b"BLPOP"));
+        let words: Vec<Vec<u8>> =
+            redis::from_redis_value(redis::parse_redis_value(&command).unwrap()).unwrap();
+        let blocks = words
+            .iter()
+            .any(|word| matches!(&word[..], b"BLOCK" | b"BLPOP"));
         let reply = match &words[0][..] {
             b"HELLO" => return pass_through(&command, commands, server.into_inner()),
             b"EVAL" | b"EVALSHA" => interpreter.lock().run(words, &mut server)?,
@@ -65,10 +74,15 @@ fn serve(mut client: TcpStream, port: u16, interpreter: &Mutex<Interpreter>) -> 
 }
 
 impl Interpreter {
-    fn run(&mut self, mut words: Vec<Vec<u8>>, server: &mut BufReader<TcpStream>) -> io::Result<Vec<u8>> {
+    fn run(
+        &mut self,
+        mut words: Vec<Vec<u8>>,
+        server: &mut BufReader<TcpStream>,
+    ) -> io::Result<Vec<u8>> {
         if words[0] == b"EVAL" {
             let script = redis::Script::new(str::from_utf8(&words[1]).unwrap());
-            self.sources.insert(script.get_hash().into(), words[1].clone());
+            self.sources
+                .insert(script.get_hash().into(), words[1].clone());
         } else if let Some(source) = self.sources.get(&words[1]) {
             words[1].clone_from(source);
         } else {
@@ -94,14 +108,24 @@ fn exchange(command: &[u8], server: &mut BufReader<TcpStream>) -> io::Result<Vec
 }
 
 /// A client that hangs up must end its blocking command, which would otherwise take a job.
-fn wait_for_reply(command: &[u8], server: &mut BufReader<TcpStream>, client: &TcpStream) -> io::Result<Vec<u8>> {
+fn wait_for_reply(
+    command: &[u8],
+    server: &mut BufReader<TcpStream>,
+    client: &TcpStream,
+) -> io::Result<Vec<u8>> {
     let (client, upstream) = (client.try_clone()?, server.get_ref().try_clone()?);
-    thread::spawn(move || matches!(client.peek(&mut [0]), Ok(1)) || upstream.shutdown(Shutdown::Both).is_ok());
+    thread::spawn(move || {
+        matches!(client.peek(&mut [0]), Ok(1)) || upstream.shutdown(Shutdown::Both).is_ok()
+    });
     exchange(command, server)
 }
 
 /// A subscriber sends no scripts.
-fn pass_through(hello: &[u8], mut commands: BufReader<TcpStream>, mut server: TcpStream) -> io::Result<()> {
+fn pass_through(
+    hello: &[u8],
+    mut commands: BufReader<TcpStream>,
+    mut server: TcpStream,
+) -> io::Result<()> {
     let (mut replies, mut client) = (server.try_clone()?, commands.get_ref().try_clone()?);
     thread::spawn(move || io::copy(&mut replies, &mut client));
     server.write_all(hello)?;
@@ -117,7 +141,9 @@ fn read_value(from: &mut impl BufRead) -> io::Result<Vec<u8>> {
         if from.read_until(b'\n', &mut bytes)? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let length = String::from_utf8_lossy(&bytes[start + 1..]).trim().parse::<u64>();
+        let length = String::from_utf8_lossy(&bytes[start + 1..])
+            .trim()
+            .parse::<u64>();
         match (bytes[start], length) {
             (b'*', Ok(length)) => left += length,
             (b'$', Ok(length)) => drop(from.take(length + 2).read_to_end(&mut bytes)?),

@@ -73,7 +73,8 @@ impl State {
             // Timers are late, which must not slow the link further.
             let earliest = Instant::now() - Duration::from_millis(2);
             let start = free_at.map_or(earliest, |free_at| free_at.max(earliest));
-            *free_at.insert(start + Duration::from_micros(1_000_000 * bytes as u64 / bytes_a_second))
+            *free_at
+                .insert(start + Duration::from_micros(1_000_000 * bytes as u64 / bytes_a_second))
         };
         tokio::time::sleep_until(arrival).await;
     }

@@ -30,20 +30,44 @@ fn has_sharded_channels() -> bool {
 
 #[tokio::test]
 async fn sharded_channels_fall_back_whatever_the_words_of_the_refusal() {
-    let without = ["--rename-command", "SSUBSCRIBE", "", "--rename-command", "SPUBLISH", ""];
-    let backend = Backend::private_with(if has_sharded_channels() { &without } else { &[] });
+    let without = [
+        "--rename-command",
+        "SSUBSCRIBE",
+        "",
+        "--rename-command",
+        "SPUBLISH",
+        "",
+    ];
+    let backend = Backend::private_with(if has_sharded_channels() {
+        &without
+    } else {
+        &[]
+    });
     let (_proxy, redis) = reworded(&backend, "unknown command", "Command is not available:").await;
-    let (channel, topic) = (Channel::<u32>::new(&redis, "a").sharded(), Topic::<u32>::new(&redis, "b"));
-    let (mut messages, mut history) = (channel.subscribe().await.unwrap(), topic.subscribe().await.unwrap());
+    let (channel, topic) = (
+        Channel::<u32>::new(&redis, "a").sharded(),
+        Topic::<u32>::new(&redis, "b"),
+    );
+    let (mut messages, mut history) = (
+        channel.subscribe().await.unwrap(),
+        topic.subscribe().await.unwrap(),
+    );
     channel.publish(&1).await.unwrap();
     topic.publish(&2).await.unwrap();
-    assert_eq!(*soon("the channel", messages.recv()).await.unwrap().value(), 1);
+    assert_eq!(
+        *soon("the channel", messages.recv()).await.unwrap().value(),
+        1
+    );
     assert_eq!(soon("the topic", history.recv()).await.unwrap().1, 2);
 }
 
 #[tokio::test]
 async fn a_host_that_is_over_its_plan_is_an_outage_that_ends_no_leader_or_worker() {
-    for words in ["-ERR max requests limit exceeded.", "-ERR Out of memory", "-QUOTA"] {
+    for words in [
+        "-ERR max requests limit exceeded.",
+        "-ERR Out of memory",
+        "-QUOTA",
+    ] {
         let backend = Backend::private();
         let (_proxy, redis) = reworded(&backend, "-NOPERM", words).await;
         let layer = LockLayer::new(&redis, "orders", Key::global());
@@ -56,7 +80,8 @@ async fn a_host_that_is_over_its_plan_is_an_outage_that_ends_no_leader_or_worker
             pending::<()>().await;
         });
         let done = events.clone();
-        let handler = move |_: Job<u32>| std::future::ready(done.send("ran").map_err(BoxError::from));
+        let handler =
+            move |_: Job<u32>| std::future::ready(done.send("ran").map_err(BoxError::from));
         let visiting = async {
             assert_eq!(soon("a leader", heard.recv()).await, Some("leads"));
             backend.run(("ACL", "SETUSER", "default", "-evalsha", "-eval"));
@@ -93,7 +118,10 @@ async fn eviction_is_noticed_on_a_host_that_does_not_tell_its_limit() {
     let backend = Backend::private_with(&["--maxmemory-policy", "volatile-lru"]);
     let (_proxy, redis) = reworded(&backend, "\nmaxmemory:", "\nsomething:").await;
     assert!(redis.health().await.unwrap().may_evict());
-    let error = Locker::new(&redis, "orders").try_lock("7").await.unwrap_err();
+    let error = Locker::new(&redis, "orders")
+        .try_lock("7")
+        .await
+        .unwrap_err();
     assert!(error.to_string().contains("noeviction"), "{error}");
 }
 
@@ -103,8 +131,14 @@ async fn a_subscription_that_would_hear_nothing_is_refused_and_not_trusted() {
     let proxy = FaultProxy::to(&backend).await;
     proxy.reword(">3\r\n$7\r\nmessage", "*3\r\n$7\r\nmessage");
     let redis = proxy.backend().connect().await;
-    let error = Channel::<u32>::new(&redis, "news").subscribe().await.unwrap_err();
-    assert!(error.kind() == ErrorKind::Config && error.to_string().contains("RESP3 pushes"), "{error}");
+    let error = Channel::<u32>::new(&redis, "news")
+        .subscribe()
+        .await
+        .unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Config && error.to_string().contains("RESP3 pushes"),
+        "{error}"
+    );
 
     let reader = Cache::<u32>::new(&redis, "prices", HOUR).local_tier(LocalTier::new(1 << 20));
     let writer = Cache::<u32>::new(&backend.connect().await, "prices", HOUR);
@@ -118,12 +152,22 @@ async fn a_subscription_that_would_hear_nothing_is_refused_and_not_trusted() {
 async fn a_cluster_has_the_databases_that_it_says_it_has() {
     let cluster = TestCluster::start();
     let backend = cluster.backend().patient();
-    let in_database = async |number: u32| backend.builder().connect(format!("{}/{number}", backend.url())).await;
+    let in_database = async |number: u32| {
+        backend
+            .builder()
+            .connect(format!("{}/{number}", backend.url()))
+            .await
+    };
     // Only Valkey 9 knows the setting.
-    let databases: Vec<String> = cluster.node(0).query(("CONFIG", "GET", "cluster-databases"));
+    let databases: Vec<String> = cluster
+        .node(0)
+        .query(("CONFIG", "GET", "cluster-databases"));
     let beyond = databases.get(1).map_or(1, |count| count.parse().unwrap());
     let error = in_database(beyond).await.unwrap_err();
-    assert!(error.kind() == ErrorKind::Config && error.to_string().contains("database"), "{error}");
+    assert!(
+        error.kind() == ErrorKind::Config && error.to_string().contains("database"),
+        "{error}"
+    );
     in_database(beyond - 1).await.unwrap();
 }
 
@@ -134,9 +178,16 @@ async fn a_password_with_the_line_break_of_its_file_connects_or_is_named() {
     for password in ["hunter2\n", "hunter2\r\n"] {
         Redis::connect(with(password)).await.unwrap();
     }
-    let provider = Redis::builder().credentials(async || Ok(Credentials::new("default", "hunter2\n")));
-    for connecting in [Redis::builder().connect(with("hunter2%0A")), provider.connect(backend.url().to_owned())] {
+    let provider =
+        Redis::builder().credentials(async || Ok(Credentials::new("default", "hunter2\n")));
+    for connecting in [
+        Redis::builder().connect(with("hunter2%0A")),
+        provider.connect(backend.url().to_owned()),
+    ] {
         let text = connecting.await.unwrap_err().to_string();
-        assert!(text.contains("line break") && !text.contains("hunter2"), "{text}");
+        assert!(
+            text.contains("line break") && !text.contains("hunter2"),
+            "{text}"
+        );
     }
 }

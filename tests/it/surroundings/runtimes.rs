@@ -50,7 +50,10 @@ fn the_breaker_closes_after_the_runtime_that_met_the_outage_has_ended() {
     let redis = first.block_on(backend.connect());
     backend.server().kill();
     briefly(eventually("the breaker opens", async || {
-        redis.health().await.is_err_and(|error| !error.may_have_run())
+        redis
+            .health()
+            .await
+            .is_err_and(|error| !error.may_have_run())
     }));
     backend.server().restart().unwrap();
     first.block_on(until_healthy(&redis));
@@ -114,11 +117,16 @@ fn a_lock_outlives_the_runtime_that_took_it() {
 fn a_handle_outlives_the_runtime_that_made_it() {
     let backend = Backend::private().patient();
     let redis = briefly(backend.connect());
-    let (news, runs) = (Channel::<u32>::new(&redis, "news"), Arc::<AtomicU32>::default());
+    let (news, runs) = (
+        Channel::<u32>::new(&redis, "news"),
+        Arc::<AtomicU32>::default(),
+    );
     let mut early = briefly(news.subscribe()).unwrap();
     let counter = Arc::clone(&runs);
     let page = get(async move || counter.fetch_add(1, SeqCst).to_string());
-    let app = Router::new().route("/", page).layer(CacheLayer::new(&redis, "pages", HOUR));
+    let app = Router::new()
+        .route("/", page)
+        .layer(CacheLayer::new(&redis, "pages", HOUR));
     for round in 0..3 {
         briefly(async {
             let guard = Locker::new(&redis, "orders").try_lock("7").await.unwrap();
@@ -126,9 +134,19 @@ fn a_handle_outlives_the_runtime_that_made_it() {
             let mut late = soon("a subscription", news.subscribe()).await.unwrap();
             news.publish(&round).await.unwrap();
             for subscription in [&mut early, &mut late] {
-                assert_eq!(*soon("the message", subscription.recv()).await.unwrap().value(), round);
+                assert_eq!(
+                    *soon("the message", subscription.recv())
+                        .await
+                        .unwrap()
+                        .value(),
+                    round
+                );
             }
-            let response = app.clone().oneshot(http::Request::new(Body::empty())).await.unwrap();
+            let response = app
+                .clone()
+                .oneshot(http::Request::new(Body::empty()))
+                .await
+                .unwrap();
             let body = axum::body::to_bytes(response.into_body(), 9).await;
             assert_eq!(body.unwrap(), "0");
             assert!(redis.shutdown(HOUR).await.is_complete());
@@ -143,7 +161,9 @@ fn a_subscription_goes_on_after_the_first_runtime() {
     let mut subscription = first.block_on(news.subscribe()).unwrap();
     drop(first);
     briefly(async {
-        soon("the notice of a gap", subscription.recv()).await.unwrap_err();
+        soon("the notice of a gap", subscription.recv())
+            .await
+            .unwrap_err();
         eventually("a message arrives", async || {
             news.publish(&1).await.unwrap();
             let next = tokio::time::timeout(Duration::from_millis(50), subscription.recv());

@@ -37,7 +37,11 @@ fn batcher(time_for_each: Duration) -> Batcher<Echo> {
 }
 
 /// Each gives its reply, and how long it took.
-fn flood(batcher: &Batcher<Echo>, count: usize, groups: usize) -> Vec<JoinHandle<(Result<usize>, Duration)>> {
+fn flood(
+    batcher: &Batcher<Echo>,
+    count: usize,
+    groups: usize,
+) -> Vec<JoinHandle<(Result<usize>, Duration)>> {
     let (batcher, start) = (batcher.clone(), Instant::now());
     let submit = |number: usize| {
         let (batcher, group) = (batcher.clone(), (number % groups) as u64);
