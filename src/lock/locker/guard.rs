@@ -141,7 +141,7 @@ impl Drop for HeldLock {
 
 debug_fields!(HeldLock, |it| fence: it.fence(), is_lost: it.is_lost());
 
-crate::compat::axum_extractor!(
+crate::host_traits::axum_extractor!(
     HeldLock,
     "the request holds no lock: add a `LockLayer` to this route, or extract `Option<HeldLock>` \
      where `skip_if` or `OnFailure::Allow` lets requests through"

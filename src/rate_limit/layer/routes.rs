@@ -6,10 +6,9 @@ use std::sync::Arc;
 use http::request::Parts;
 
 use crate::error::Error;
-use crate::middleware::original_uri;
+use crate::middleware::{self, host, original_uri};
 use crate::naming::push_path;
 use crate::rate_limit::quota::plan::Plan;
-use crate::{host, middleware};
 
 #[derive(Default)]
 pub(super) struct Routes {
