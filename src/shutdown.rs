@@ -114,7 +114,7 @@ impl Tracker {
             self.flush().await;
             self.until_idle().await;
         };
-        let mut left = match tokio::time::timeout(timeout, finishing).await {
+        let mut left = match crate::runtime::timeout(timeout, finishing).await {
             Ok(()) => [0; NAMES.len()],
             Err(_) => self.counts(),
         };

@@ -71,7 +71,7 @@ impl Waiters {
             let topic = Topic::Channel(self.channel.clone());
             (self.redis).listen(topic, move |event| hear(&waiting, parse, event))
         });
-        listener.confirmed_at().is_some()
+        listener.is_live()
     }
 }
 

@@ -42,8 +42,8 @@ impl BloomFilter {
         Ok(Self(Arc::new(Shared {
             name: name.into(),
             geometry: Geometry::new(capacity, error_rate)?,
-            checks: Batcher::new(Checks(Arc::clone(&shards))),
-            inserts: Batcher::new(Inserts(Arc::clone(&shards))),
+            checks: Batcher::new(redis, Checks(Arc::clone(&shards))),
+            inserts: Batcher::new(redis, Inserts(Arc::clone(&shards))),
             shards,
             not_built_log: LogThrottle::default(),
         })))

@@ -6,13 +6,13 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use redis::ToRedisArgs;
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::layout::{Fingerprint, Geometry, SHARDS};
 use super::shards::{Answer, Shards};
 use crate::client::{Script, digest, millis, retry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::keep_alive;
+use crate::runtime::OwnedTask;
 use crate::shutdown::Owner;
 
 static REBUILD: Script = Script::new(lua!("bloom/lua/rebuild.lua"));
@@ -35,7 +35,7 @@ pub struct Rebuild {
     fills: [Fill; SHARDS],
     is_intact: bool,
     is_finished: bool,
-    _renewals: AbortOnDropHandle<()>,
+    _renewals: OwnedTask<()>,
 }
 
 #[derive(Default)]
@@ -64,7 +64,7 @@ impl Rebuild {
             fills: Default::default(),
             is_intact: true,
             is_finished: false,
-            _renewals: AbortOnDropHandle::new(renewals),
+            _renewals: renewals.owned(),
         };
         let begin = ("begin", millis(LEASE), geometry.hashes, geometry.bits);
         // In order, so that of two who begin together one loses at the first shard.

@@ -90,7 +90,7 @@ async fn run(
     items: &[Fingerprint],
 ) -> Result<Vec<Result<Answer>>> {
     let seeds: Vec<u8> = items.iter().flat_map(|item| item.seeds).collect();
-    let codes: Vec<i64> = redis.script(script, keys).arg(seeds).run_batch().await?;
+    let codes: Vec<i64> = redis.script(script, keys).arg(seeds).run().await?;
     Ok(codes.into_iter().map(Answer::from_code).collect())
 }
 

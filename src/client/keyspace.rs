@@ -45,7 +45,7 @@ impl Keyspace {
     }
 }
 
-/// The full name of a key. It is printable ASCII, unless it is a channel's.
+/// The full name of a key. It is printable ASCII, unless it is verbatim.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct KeyName(Text);
 
@@ -53,8 +53,8 @@ pub(crate) struct KeyName(Text);
 type Text = SmallVec<[u8; 64]>;
 
 impl KeyName {
-    /// A channel's name that is not escaped, for a script to take as its key.
-    pub(crate) fn of_channel(name: &str) -> Self {
+    /// A name that is not escaped: a channel's, or a key in another crate's format.
+    pub(crate) fn verbatim(name: &str) -> Self {
         Self(name.as_bytes().into())
     }
 

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::Instant;
 
 use crate::error::Error;
 use crate::inspect::{Inspector, NamesInUse};
+use crate::runtime::{OwnedTask, sleep, timeout};
 
 /// A scan of at most this many calls is cheap enough to repeat for every page.
 const FEW_CALLS: u32 = 16;
@@ -30,7 +30,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 pub(crate) struct Census {
     inspector: Inspector,
     findings: watch::Sender<Findings>,
-    task: Mutex<Option<AbortOnDropHandle<()>>>,
+    task: Mutex<Option<OwnedTask<()>>>,
 }
 
 #[derive(Clone, Default)]
@@ -98,7 +98,7 @@ impl Census {
         if starts {
             let scanning = scan(self.inspector.clone(), self.findings.clone());
             let scanning = self.inspector.redis.spawn_untracked(scanning);
-            *task = Some(AbortOnDropHandle::new(scanning));
+            *task = Some(scanning.owned());
         }
     }
 }

@@ -42,7 +42,7 @@ impl BoardStore {
             redis: redis.clone(),
             name: name.into(),
             root: Keyspace::new(redis, "board1", name).key(name),
-            updates: Batcher::new(Updates(redis.clone())),
+            updates: Batcher::new(redis, Updates(redis.clone())),
             clock_offset: AtomicI64::new(0),
         }
     }

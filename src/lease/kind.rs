@@ -31,7 +31,8 @@ impl Kind {
             "the {}'s lease ran out before Redis confirmed it; try again, or set a longer `lease`",
             self.noun
         );
-        Error::new(ErrorKind::TimedOut, message)
+        // Redis is answering, so others may well hold the key.
+        Error::new(ErrorKind::TimedOut, message).not_tolerated()
     }
 }
 

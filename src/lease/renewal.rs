@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::Instant;
 
-use crate::client::{Backoff, millis};
+use crate::client::{Backoff, millis, urgently};
 use crate::error::Result;
+use crate::runtime::{sleep_until, timeout_at};
 
 /// How long a lease can be relied on, given when the request that won or renewed it was sent.
 ///
@@ -36,7 +37,7 @@ pub(crate) async fn keep_alive<F>(
         if sent_at >= deadline {
             return;
         }
-        match timeout_at(deadline, renew()).await {
+        match timeout_at(deadline, urgently(renew())).await {
             Ok(Ok(true)) => {
                 (deadline, next_renewal) = (trusted_until(sent_at, lease), sent_at + lease / 3);
                 backoff = Backoff::new();

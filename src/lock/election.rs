@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::locker::guard::HeldLock;
@@ -15,6 +15,7 @@ use super::locker::status::LockHolder;
 use super::locker::token::Mode;
 use crate::client::{Backoff, KeyName, Keyspace, Listener, Redis, Script, Topic};
 use crate::error::{ErrorKind, Result};
+use crate::runtime::timeout_at;
 use crate::shutdown::{Flush, Owner};
 
 static ANNOUNCE: Script = Script::new(lua!("lock/lua/announce.lua"));

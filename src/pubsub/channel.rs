@@ -148,7 +148,7 @@ impl<T: 'static> Channel<T> {
 
     async fn send(&self, payload: Result<Vec<u8>>) -> Result<()> {
         let sent = self
-            .deliver(&KeyName::of_channel(&self.address()), &payload?)
+            .deliver(&KeyName::verbatim(&self.address()), &payload?)
             .await;
         let outcome = if sent.is_ok() { "ok" } else { "error" };
         telemetry::count("redis_layers_pubsub_published_total", &self.label, outcome);

@@ -50,7 +50,7 @@ impl<T: 'static> Queue<T> {
     /// The queue called `name`, with jobs stored by `codec`.
     pub fn with_codec(redis: &Redis, name: &str, codec: impl Codec<T>) -> Self {
         Self {
-            batcher: Arc::new(Batcher::new(QueueStore::new(redis, name))),
+            batcher: Arc::new(Batcher::new(redis, QueueStore::new(redis, name))),
             codec: Arc::new(codec),
             limits: Limits::default(),
             retention: Duration::ZERO,

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::Instant;
 use tower_service::Service;
 
 use super::blocking::{BlockingFailures, MAX_BLOCK};
@@ -20,6 +20,7 @@ use crate::client::{
 };
 use crate::codec::{self, Codec, Json};
 use crate::error::{Error, Result};
+use crate::runtime::{sleep, timeout};
 use crate::shutdown::Owner;
 use crate::telemetry::{self, OperationSpan};
 
@@ -80,7 +81,7 @@ impl<T: 'static> ListQueue<T> {
             failures: BlockingFailures::default(),
         };
         Self {
-            batcher: Arc::new(Batcher::new(list)),
+            batcher: Arc::new(Batcher::new(redis, list)),
             codec: Arc::new(codec),
             limits: Limits::default(),
         }
@@ -260,7 +261,7 @@ impl Batch for List {
     async fn run(&self, jobs: &mut [Self::Request]) -> Result<Vec<bool>> {
         self.redis.refuse_eviction(Evicts::AnyKey, "jobs").await?;
         let call = self.redis.script(&PUSH, [&self.key, &self.set_aside]);
-        call.arg(&*jobs).run_batch_of(jobs.len()).await
+        call.arg(&*jobs).run().await
     }
 }
 

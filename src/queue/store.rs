@@ -162,11 +162,9 @@ impl QueueStore {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let ended = self.redis.spawn(Owner::Queue, work.in_current_span()).await;
-        ended.map_err(|_| {
-            Error::new(ErrorKind::Unavailable, "the handle's runtime has shut down")
-                .with_may_have_run(true)
-        })?
+        self.redis
+            .spawn(Owner::Queue, work.in_current_span())
+            .await?
     }
 
     /// Puts the refusals of the queue's own scripts into words.

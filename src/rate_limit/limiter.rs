@@ -90,7 +90,7 @@ impl RateLimiter {
             name: name.into(),
             layer_keys: LayerKeys::of(&decider.redis, &keyspace),
             keyspace,
-            batcher: Batcher::new(decider),
+            batcher: Batcher::new(&decider.redis.clone(), decider),
             plans: Mutex::new(plan.iter().map(Arc::downgrade).collect()),
             plan: ArcSwap::from_pointee(plan),
             twins: Twins::default(),

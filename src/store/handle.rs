@@ -14,7 +14,8 @@ use super::read::reader::{Fetcher, Reader};
 use super::write::batches::Writer;
 use super::write::flight::Flights;
 use crate::client::Redis;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
+use crate::runtime::Task;
 use crate::shutdown::Owner;
 use crate::telemetry::OperationSpan;
 
@@ -126,14 +127,12 @@ impl<T: Send + Sync + 'static> Store<T> {
     }
 
     /// Starts `work` now, and lets it finish even if the returned future is dropped.
-    pub(crate) fn detach<R, W>(&self, work: W) -> impl Future<Output = Result<R>> + use<T, R, W>
+    pub(crate) fn detach<R, W>(&self, work: W) -> Task<R>
     where
         R: Send + 'static,
         W: Future<Output = R> + Send + 'static,
     {
-        let task = self.redis().spawn(Owner::Cache, work);
-        let message = "the runtime of the Redis handle has stopped";
-        async move { (task.await).map_err(|_| Error::new(ErrorKind::Unavailable, message)) }
+        self.redis().spawn(Owner::Cache, work)
     }
 }
 

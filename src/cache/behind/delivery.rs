@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
 use super::backlog::{Line, StoredWrite};
 use super::builder::FlushConfig;
@@ -17,6 +16,7 @@ use crate::cache::source::{AnyBatchWriter, PendingWrite};
 use crate::cache::write::change::write_failed;
 use crate::codec::{Fidelity, fidelity};
 use crate::error::{Error, Result};
+use crate::runtime::timeout;
 
 /// After this many lone writes fail in a row, the source is taken to be down.
 const MAX_FAILURES_IN_ROW: usize = 3;

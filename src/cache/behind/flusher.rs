@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::backlog::{Backlog, Cutoff, Line, TakeRequest};
 use super::builder::FlushConfig;
@@ -17,6 +17,7 @@ use crate::cache::source::AnyBatchWriter;
 use crate::client::Backoff;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{keep_alive, trusted_until};
+use crate::runtime::sleep;
 use crate::shutdown::Flush;
 use crate::telemetry;
 

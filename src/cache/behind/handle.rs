@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use futures_util::FutureExt;
 use tokio::sync::RwLock;
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::flusher::{Deferred, Flusher};
 use crate::OnFailure;
@@ -20,6 +19,7 @@ use crate::client::Backoff;
 use crate::client::Evicts;
 use crate::codec::Fidelity;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{OwnedTask, sleep};
 use crate::shutdown::{Flush, Owner};
 
 /// A cache whose writes are kept in Redis, and reach a [`BatchWriter`](crate::cache::BatchWriter)
@@ -39,7 +39,7 @@ struct Shared<V> {
     reads: Arc<PendingFirst<V>>,
     /// Held for reading during a write, so that a shutdown can wait for those under way.
     is_open: RwLock<bool>,
-    flushing: AbortOnDropHandle<()>,
+    flushing: OwnedTask<()>,
     /// The flusher, without the bounds on `V` that a `Drop` cannot have.
     last_flush: Arc<dyn Flush>,
 }
@@ -67,7 +67,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
             last_flush: Arc::<Flusher<V>>::clone(&flusher),
             reads: Arc::new(PendingFirst { flusher, loader }),
             is_open: RwLock::new(true),
-            flushing: AbortOnDropHandle::new(flushing),
+            flushing: flushing.owned(),
         }))
     }
 
@@ -168,7 +168,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
                     format!("{pending} keys are pending already; the source is slow or down");
                 return Err(Error::new(ErrorKind::Full, message));
             }
-            tokio::time::sleep(left.min(backoff.next_pause())).await;
+            sleep(left.min(backoff.next_pause())).await;
         }
         Ok(())
     }

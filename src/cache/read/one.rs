@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use crate::cache::Cacheable;
 use crate::cache::engine::Engine;
 use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::runtime::timeout;
 use crate::store::{Entry, Fill, Turn};
 use crate::{OnFailure, telemetry};
 
@@ -239,7 +240,7 @@ impl<V: Cacheable> Engine<V> {
             return Ok(None);
         };
         let wait = self.config.store.max_wait;
-        match tokio::time::timeout(wait, permits.acquire()).await {
+        match timeout(wait, permits.acquire()).await {
             Ok(Ok(permit)) => Ok(Some(permit)),
             _ => Err(Error::new(
                 ErrorKind::Busy,

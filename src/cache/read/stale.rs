@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::time::{sleep, timeout};
 
 use crate::cache::Cacheable;
 use crate::cache::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{sleep, timeout};
 use crate::shutdown::Owner;
 use crate::store::Fill;
 
@@ -94,7 +94,7 @@ impl<V: Cacheable> Engine<V> {
         loading: impl Future<Output = Result<()>> + Send + 'static,
     ) {
         let (engine, limit) = (Arc::clone(self), limit.max(self.config.store.max_wait));
-        self.config.redis.spawn(Owner::Cache, async move {
+        self.config.redis.spawn_here(Owner::Cache, async move {
             let loaded = timeout(limit, loading).await.unwrap_or_else(|_| {
                 let message =
                     format!("the loader took over {limit:?}; raise `max_wait` to allow that");

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::change::Invalidator;
 use crate::cache::Cacheable;
 use crate::cache::options::{Config, KIND};
 use crate::client::{KeyName, Keyspace, Redis, Script, millis};
 use crate::error::Result;
+use crate::runtime::{OwnedTask, sleep};
 
 static SCRIPT: Script = Script::new(lua!("cache/lua/second_delete.lua"));
 
@@ -22,7 +22,7 @@ const CHOSEN_TTL: Duration = Duration::from_secs(366 * 24 * 3600);
 
 pub(crate) struct SecondDeletes {
     schedule: Schedule,
-    _sweeper: AbortOnDropHandle<()>,
+    _sweeper: OwnedTask<()>,
 }
 
 #[derive(Clone)]
@@ -61,7 +61,7 @@ impl SecondDeletes {
             (config.redis).spawn_untracked(schedule.clone().sweep_forever(invalidator.clone()));
         Some(Self {
             schedule,
-            _sweeper: AbortOnDropHandle::new(sweeper),
+            _sweeper: sweeper.owned(),
         })
     }
 
@@ -82,7 +82,7 @@ impl Schedule {
         let idle_pause = self.delay.clamp(MIN_PAUSE, MAX_PAUSE);
         loop {
             let next_due = self.sweep(&invalidator).await.ok().flatten();
-            tokio::time::sleep(next_due.map_or(idle_pause, |due| due.min(idle_pause))).await;
+            sleep(next_due.map_or(idle_pause, |due| due.min(idle_pause))).await;
         }
     }
 

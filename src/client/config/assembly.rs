@@ -20,7 +20,7 @@ use crate::client::topology::routes::Topology;
 use crate::client::topology::sentinel;
 use crate::client::topology::sentinel_poll::Sentinel;
 use crate::error::{Error, Result};
-use crate::runtime::{Home, OwnedTask};
+use crate::runtime::{Home, OwnedTask, sleep};
 
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -231,6 +231,6 @@ async fn inspect_first_master(topology: Arc<Topology>) {
         {
             return;
         }
-        tokio::time::sleep(INSPECTION_INTERVAL).await;
+        sleep(INSPECTION_INTERVAL).await;
     }
 }

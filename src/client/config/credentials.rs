@@ -10,9 +10,9 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream, stream};
 use redis::{BasicAuth, RedisResult, StreamingCredentialsProvider};
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
 
 use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::runtime::{sleep, timeout};
 
 /// For credentials that do not say when they expire.
 const DEFAULT_REFRESH_INTERVAL: Duration = Duration::from_secs(60);

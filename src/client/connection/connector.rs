@@ -8,13 +8,12 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use redis::aio::{AsyncPushSender, ConnectionLike, MultiplexedConnection};
 use redis::{RedisError, RedisResult};
-use tokio::time::timeout;
 
 use super::address::Address;
 use super::handshake::{Pushes, Target};
 use crate::client::failure;
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::Home;
+use crate::runtime::{Home, timeout};
 
 /// A handshake takes several round trips, so it gets longer than a short operation deadline.
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

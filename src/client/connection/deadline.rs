@@ -4,7 +4,9 @@ use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
+
+use crate::runtime::timeout_at;
 
 /// The wait is cut into this many steps. A pause of the runtime, however long, uses up only one.
 const STEPS: u32 = 8;

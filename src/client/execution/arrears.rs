@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::retry::Backoff;
 use crate::client::handle::{Redis, WeakRedis};
 use crate::error::Result;
+use crate::runtime::sleep;
 use crate::shutdown::Owner;
 
 const DEBTS_IN_CALL: usize = 128;
@@ -103,7 +104,7 @@ impl<A: Account> Arrears<A> {
             match paid {
                 Ok(()) => self.strike_off(&debts, serial),
                 Err(error) if error.is_outage() => backoff.pause().await,
-                Err(_) => tokio::time::sleep(PAUSE_AFTER_REFUSAL).await,
+                Err(_) => sleep(PAUSE_AFTER_REFUSAL).await,
             }
         }
     }

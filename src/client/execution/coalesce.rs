@@ -120,7 +120,7 @@ mod tests {
             sleep(RUN).await;
             Ok(number)
         };
-        let key = KeyName::of_channel("key");
+        let key = KeyName::verbatim("key");
         coalescer.run(&key, work.boxed()).await.unwrap()
     }
 

@@ -15,6 +15,7 @@ use crate::client::topology::cluster;
 use crate::client::topology::node::{Node, Reply};
 use crate::client::topology::routes::Topology;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::sleep;
 
 const MAX_ATTEMPTS: usize = 64;
 const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
@@ -104,7 +105,7 @@ impl Dispatch<'_> {
                         .ok_or_else(Error::unexpected_reply)?;
                 }
                 ("TRYAGAIN", _) if Instant::now() + MIGRATION_PAUSE * 2 < give_up_at => {
-                    tokio::time::sleep(MIGRATION_PAUSE).await;
+                    sleep(MIGRATION_PAUSE).await;
                     (node, is_asking) = (self.topology.node_for(self.slot).await?, false);
                 }
                 ("READONLY", _) if !has_met_replica => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 use crate::error::{Error, Result};
+use crate::runtime::sleep;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 /// Before jitter, which adds up to as much again. While a breaker is open, a try sends nothing.
@@ -29,7 +30,7 @@ impl Backoff {
     }
 
     pub(crate) async fn pause(&mut self) {
-        tokio::time::sleep(self.next_pause()).await;
+        sleep(self.next_pause()).await;
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use redis::{Pipeline, Value};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::breaker::Breaker;
 use super::command::key_of;
@@ -17,7 +17,7 @@ use crate::client::connection::link::Link;
 use crate::client::connection::pool::Pool;
 use crate::client::failure;
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::OwnedTask;
+use crate::runtime::{OwnedTask, sleep};
 use crate::telemetry;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(50);

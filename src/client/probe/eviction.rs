@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::client::handle::Redis;
 use crate::error::{Error, Result};
+use crate::runtime::timeout;
 
 /// An operator can change the policy at any time, and will do so soon after a refusal.
 const RECHECK_WHILE_SAFE: Duration = Duration::from_secs(60);
@@ -105,7 +106,7 @@ impl Redis {
             return Ok(());
         };
         server.breaker.check()?;
-        let facts = tokio::time::timeout(self.timeout(), topology.inspector.first_facts(server));
+        let facts = timeout(self.timeout(), topology.inspector.first_facts(server));
         // The operation itself finds out whether this is an outage, and opens the breaker.
         let _ = facts.await;
         Ok(())

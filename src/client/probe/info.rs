@@ -4,11 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis::{InfoDict, Pipeline, Value};
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::eviction::{Eviction, Evicts};
 use crate::client::gate::server::Server;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::timeout_at;
 
 /// Each has its default where `INFO` is not to be had.
 #[derive(Clone, Copy, Default)]

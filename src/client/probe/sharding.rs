@@ -16,6 +16,7 @@ use crate::client::gate::server::Server;
 use crate::client::keyspace::hash_tag;
 use crate::client::topology::routes::Topology;
 use crate::error::Result;
+use crate::runtime::sleep;
 
 const IDENTIFY: &str = include_str!("identify.lua");
 
@@ -91,7 +92,7 @@ impl Sharding {
             }
             Ok(_) => {}
             Err(_) => {
-                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                sleep(PAUSE_AFTER_FAILURE).await;
                 self.probed_in.store(0, Relaxed);
             }
         }

@@ -13,6 +13,7 @@ use crate::client::execution::retry::Backoff;
 use crate::client::failure::refusal_code;
 use crate::client::handle::Redis;
 use crate::error::Result;
+use crate::runtime::timeout;
 
 /// A refusal seldom ends soon, and every topic's try costs Redis a command.
 const REFUSED_RETRY_INTERVAL: Duration = Duration::from_secs(5);
@@ -153,10 +154,7 @@ async fn keep_trying(
             REFUSED_RETRY_INTERVAL
         };
         listeners.lose(Status::Failed(error));
-        if tokio::time::timeout(pause, listeners.until_empty())
-            .await
-            .is_ok()
-        {
+        if timeout(pause, listeners.until_empty()).await.is_ok() {
             return None;
         }
     }

@@ -17,6 +17,7 @@ use crate::client::connection::address::Address;
 use crate::client::connection::connector::Connector;
 use crate::client::failure;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{sleep, timeout};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,8 +36,8 @@ pub(crate) async fn follow(topology: Arc<Topology>, seeds: Vec<Connector>) {
             }
             map.layout
         }));
-        tokio::time::sleep(MIN_REFRESH_INTERVAL).await;
-        let _ = tokio::time::timeout(REFRESH_INTERVAL, topology.refresh.notified()).await;
+        sleep(MIN_REFRESH_INTERVAL).await;
+        let _ = timeout(REFRESH_INTERVAL, topology.refresh.notified()).await;
     }
 }
 

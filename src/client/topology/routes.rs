@@ -80,7 +80,7 @@ impl Topology {
             return Ok(node);
         }
         self.refresh.notify_one();
-        let discovered = tokio::time::timeout(self.config.timeout, self.discovered());
+        let discovered = crate::runtime::timeout(self.config.timeout, self.discovered());
         Box::pin(discovered).await.unwrap_or(Ok(()))?;
         self.route(slot).ok_or_else(|| {
             let message = format!("no Redis master is known for slot {slot}");

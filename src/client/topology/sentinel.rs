@@ -12,13 +12,13 @@ use std::time::Duration;
 use futures_util::future::{join, join_all};
 use redis::Value;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
 
 use super::routes::{ALL_SLOTS, Topology, most_hopeful};
 use super::sentinel_poll::{Opinion, Sentinel};
 use crate::client::connection::address::Address;
 use crate::client::connection::connector::Connector;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{sleep, timeout};
 
 /// How long the first answer waits for the other Sentinels', in case it is the stale one.
 const FIRST_ANSWERS_WAIT: Duration = Duration::from_millis(200);

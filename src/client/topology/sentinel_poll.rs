@@ -13,6 +13,7 @@ use crate::client::connection::address::Address;
 use crate::client::connection::connector::Connector;
 use crate::client::failure;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{sleep, timeout};
 
 /// Also the heartbeat of the connection to the Sentinel.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -51,7 +52,7 @@ impl Sentinel {
         loop {
             let Err(error) = self.poll(&report).await;
             report(Err(error));
-            tokio::time::sleep(RETRY_INTERVAL).await;
+            sleep(RETRY_INTERVAL).await;
         }
     }
 
@@ -67,7 +68,7 @@ impl Sentinel {
         self.connector.answer(subscribing).await?;
         loop {
             report(Ok(self.ask(&mut connection).await?));
-            let _ = tokio::time::timeout(POLL_INTERVAL, self.news.notified()).await;
+            let _ = timeout(POLL_INTERVAL, self.news.notified()).await;
         }
     }
 

@@ -13,7 +13,6 @@ use http_body_util::BodyExt;
 use tokio::sync::oneshot;
 use tokio::task::consume_budget;
 
-use crate::client::Redis;
 use crate::error::{Error, Result};
 use crate::middleware::{Feed, ReadAhead, ResponseBody};
 
@@ -125,7 +124,7 @@ impl<B: Body<Data = Bytes, Error = Error>> Recording<B> {
 
     /// The body for the client. Other requests wait for the recording, so its pace must not be a
     /// client's to choose.
-    pub(crate) fn relay<R>(self, redis: &Redis) -> ResponseBody<R>
+    pub(crate) fn relay<R>(self) -> ResponseBody<R>
     where
         B: Send + 'static,
     {
@@ -133,8 +132,7 @@ impl<B: Body<Data = Bytes, Error = Error>> Recording<B> {
             return ResponseBody::boxed(self);
         }
         let size = self.size_hint().exact();
-        let spawn = |feed| redis.spawn_untracked(self.feed(feed));
-        ResponseBody::boxed(ReadAhead::new(size, spawn))
+        ResponseBody::boxed(ReadAhead::new(size, |feed| Box::pin(self.feed(feed))))
     }
 
     async fn feed(mut self, feed: Feed)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, response};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::draft::{Draft, Drafter};
 use super::recording::{BodyCopy, Recorded};
@@ -19,6 +19,7 @@ use crate::http_cache::policy::storage::is_about_the_request;
 use crate::http_cache::serve::plan::Forwarding;
 use crate::middleware::Privacy;
 use crate::middleware::stored_response::StoredResponse;
+use crate::runtime::timeout;
 use crate::store::Fill;
 
 /// How long others wait for a body of unknown length, which may be an endless stream.

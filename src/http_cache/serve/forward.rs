@@ -8,7 +8,7 @@ use http::header::{CONTENT_LENGTH, RANGE};
 use http::request::Parts;
 use http::{Request, Response, StatusCode, response};
 use http_body::Body;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tower_service::Service;
 
 use super::plan::{Forwarding, flight};
@@ -25,6 +25,7 @@ use crate::http_cache::policy::fields::{first, number};
 use crate::http_cache::status::{CacheStatus, Obstacle, Reason};
 use crate::middleware::stored_response::StoredResponse;
 use crate::middleware::{Privacy, ResponseBody, grpc};
+use crate::runtime::timeout;
 use crate::shutdown::Owner;
 
 /// How long a handler, and then its body, may take when no client is there to give up on them.
@@ -208,7 +209,7 @@ impl<S, B> Exchange<S, B> {
                     false => not_stored(&head),
                 };
                 if has_client && !is_known {
-                    (recording.relay(&engine.config.redis), outcome)
+                    (recording.relay(), outcome)
                 } else {
                     let finished = timeout(UNATTENDED_LIMIT, recording.finish());
                     engine.config.redis.spawn(Owner::HttpCache, finished);

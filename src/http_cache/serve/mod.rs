@@ -86,13 +86,16 @@ impl Engine {
                 let response = lookup.reply_with(headers, &hit);
                 // The handler runs after the response, and still under the locks of outer layers.
                 let lost = Holds::retain(&exchange.request.extensions);
-                engine.config.redis.spawn(Owner::HttpCache, async move {
-                    tokio::select! {
-                        biased;
-                        _ = lost => {}
-                        () = exchange.refresh(hit) => {}
-                    }
-                });
+                engine
+                    .config
+                    .redis
+                    .spawn_here(Owner::HttpCache, async move {
+                        tokio::select! {
+                            biased;
+                            _ = lost => {}
+                            () = exchange.refresh(hit) => {}
+                        }
+                    });
                 (response, CacheStatus::StaleHit)
             }
             Ok(Plan::NotCached) => (

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use crate::error::{Error, ErrorKind};
 use crate::http_cache::engine::Engine;
@@ -15,6 +15,7 @@ use crate::http_cache::policy::reuse::Reuse;
 use crate::http_cache::policy::variant::{self, Scope};
 use crate::http_cache::status::{CacheStatus, Reason};
 use crate::middleware::Rejection;
+use crate::runtime::timeout;
 use crate::store::{Entry, Fill, Found, Turn};
 
 /// A request waits to learn what the response varies by, and then for its own variant: twice if

@@ -26,6 +26,7 @@ use crate::middleware::{
     Holds, PeekedBody, Rejection, RejectionKind, RequestBody, ResponseBody, ResponseFuture,
     Unhandled, await_keys, layer_service, pass_on, pending_keys, take_ready,
 };
+use crate::runtime::sleep;
 use crate::shutdown::Owner;
 
 layer_service!(
@@ -132,7 +133,7 @@ async fn cancellation(
 ) -> Rejection {
     let overdue = async {
         let _ = disconnect.await;
-        tokio::time::sleep(max_detached).await;
+        sleep(max_detached).await;
     };
     tokio::select! {
         biased;

@@ -106,7 +106,7 @@ impl Calls {
 
     fn of(redis: &Redis, script: &'static Script) -> Self {
         let redis = redis.clone();
-        Self(Batcher::new(Scripted { redis, script }))
+        Self(Batcher::new(&redis.clone(), Scripted { redis, script }))
     }
 
     /// The head is `numbers`, followed by each of `texts` after its length in one byte.
@@ -144,7 +144,7 @@ impl Batch for Scripted {
         for request in requests.iter() {
             call = call.arg(&*request.head).arg(request.body.as_deref());
         }
-        let Replies(replies) = call.run_batch_of(requests.len()).await?;
+        let Replies(replies) = call.run().await?;
         Ok(replies)
     }
 }

@@ -107,7 +107,7 @@ impl Updates {
         for request in requests {
             call = call.arg(["m:", &request.change.member].concat());
         }
-        let Some(rows): Option<Vec<(bool, i64, u64)>> = call.run_batch().await? else {
+        let Some(rows): Option<Vec<(bool, i64, u64)>> = call.run().await? else {
             return Ok(None);
         };
         if rows.len() != requests.len() {
@@ -148,7 +148,7 @@ impl Updates {
             }
         }
         let call = call.expecting(requests.iter().copied().map(Self::size).sum());
-        call.run_batch_of(requests.len()).await
+        call.run().await
     }
 }
 

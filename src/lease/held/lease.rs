@@ -10,12 +10,13 @@ use std::time::Duration;
 use futures_util::future::{self, BoxFuture};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::client::retry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::kind::Metrics;
 use crate::lease::{keep_alive, trusted_until};
+use crate::runtime::timeout_at;
 
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(10);
 pub(crate) const LEASES: RangeInclusive<Duration> =

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, try_join_all};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::lease::{Grant, Holding};
 use crate::error::Result;
 use crate::lease::Kind;
 use crate::naming::Names;
+use crate::runtime::sleep_until;
 
 pub(crate) struct Granted(pub(crate) Grant, pub(crate) Box<dyn Holding>);
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::guard::LeaseGuard;
 use super::lease::{Grant, Holding, Lease};
@@ -14,6 +14,7 @@ use crate::client::Redis;
 use crate::error::Result;
 use crate::lease::Kind;
 use crate::lease::kind::Metrics;
+use crate::runtime::sleep;
 use crate::telemetry::OperationSpan;
 
 /// A lease gets its task after one to two of these, which is before the shortest one needs it.
@@ -83,17 +84,20 @@ impl Watchdog {
             without_task.len() == 1
         };
         if is_first && let Some(redis) = &self.redis {
-            redis.spawn_untracked(spawn_renewals(Arc::clone(&self.without_task)));
+            redis.spawn_untracked(spawn_renewals(
+                redis.clone(),
+                Arc::clone(&self.without_task),
+            ));
         }
         Ok(LeaseGuard::first(lease))
     }
 }
 
-async fn spawn_renewals(without_task: Arc<Leases>) {
+async fn spawn_renewals(redis: Redis, without_task: Arc<Leases>) {
     sleep(GRACE).await;
     let leases = std::mem::take(&mut *without_task.lock());
     sleep(GRACE).await;
     for lease in leases.iter().filter_map(Weak::upgrade) {
-        tokio::spawn(lease.keep());
+        redis.spawn_untracked(lease.keep());
     }
 }

@@ -5,23 +5,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use redis::{FromRedisValue, Value};
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::script::{Action, Answer, LineScript, Reply, Request};
 use super::ticket::Ticket;
 use super::waiting::wakeups;
-use crate::client::{Batcher, Evicts, KeyName, Keyspace, Redis, retry};
+use crate::client::{Batcher, Evicts, KeyName, Keyspace, Redis, retry, urgently};
 use crate::error::{Error, Result};
 use crate::lease::Kind;
+use crate::runtime::sleep;
 use crate::shutdown::Owner;
 use crate::waiters::Waiters;
 
-/// Beyond this many, a release that failed is left to its lease.
-const MAX_RETRYING: usize = 4096;
 const MAX_ABANDONED_PER_KEY: usize = 32;
 const MAX_SENDS: usize = 16;
 
@@ -36,7 +35,6 @@ pub(crate) struct Lines {
     /// Tickets that are being removed in the background. A new attempt at the same key removes
     /// them first, so that it does not meet what this store has given up.
     abandoned: Mutex<HashMap<KeyName, Vec<Arc<Ticket>>>>,
-    retrying: Semaphore,
 }
 
 impl Lines {
@@ -46,11 +44,10 @@ impl Lines {
         Arc::new(Self {
             keyspace,
             wakeups: wakeups(redis, format!("{channel_prefix}{id}")),
-            batcher: Batcher::new(LineScript::new(redis, kind, channel_prefix)),
+            batcher: Batcher::new(redis, LineScript::new(redis, kind, channel_prefix)),
             id,
             tickets_issued: AtomicU64::new(0),
             abandoned: Mutex::default(),
-            retrying: Semaphore::new(MAX_RETRYING),
         })
     }
 
@@ -105,7 +102,12 @@ impl Lines {
 
     pub(crate) async fn send(&self, action: Action, ticket: &Arc<Ticket>) -> Result<Answer> {
         for _ in 0..MAX_SENDS {
-            if let Some(answer) = self.submit(action, Arc::clone(ticket)).await? {
+            let submitting = self.submit(action, Arc::clone(ticket));
+            let reply = match action {
+                Action::Renew | Action::Leave => urgently(submitting).right_future(),
+                _ => submitting.left_future(),
+            };
+            if let Some(answer) = reply.await? {
                 return Ok(answer);
             }
         }
@@ -165,16 +167,10 @@ impl Lines {
     async fn remove(&self, ticket: &Arc<Ticket>, may_arrive_late: bool) {
         let leave = || async { self.send(Action::Leave, ticket).await?.is_held() };
         let expires_at = Instant::now() + ticket.lease;
-        let mut permit = None;
-        let mut may_go_on = || {
-            permit = permit.take().or_else(|| self.retrying.try_acquire().ok());
-            permit.is_some()
-        };
-        let should_retry =
-            |error: &Error| error.is_outage() && Instant::now() < expires_at && may_go_on();
+        let should_retry = |error: &Error| error.is_outage() && Instant::now() < expires_at;
         let left = retry(leave, should_retry).await;
         // A request that timed out may still be on its way, on another connection.
-        if may_arrive_late && !left.is_err_and(|error| error.is_outage()) && may_go_on() {
+        if may_arrive_late && !left.is_err_and(|error| error.is_outage()) {
             sleep(self.redis().timeout().min(ticket.lease)).await;
             let _ = leave().await;
         }

@@ -10,5 +10,5 @@ mod waiting;
 
 pub(crate) use lines::Lines;
 pub(crate) use script::{Action, Answer, LineScript, Request};
-pub(crate) use ticket::{Ticket, TicketGuard, shut_down};
+pub(crate) use ticket::{Ticket, TicketGuard};
 pub(crate) use waiting::acquire;

@@ -202,7 +202,7 @@ impl LineScript {
         let call = tokens.fold(call.arg(&*packed), Call::arg);
         let reply = match connection {
             Some(connection) => Box::pin(call.run_on(connection, Duration::ZERO)).await?,
-            None => call.run_batch().await?,
+            None => call.run().await?,
         };
         let Value::Array(mut replies) = reply else {
             return Ok(vec![reply]);

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use super::lines::{Lines, PendingAnswer};
 use super::script::{Action, Answer};
 use crate::client::KeyName;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::lease::held::Holding;
 use crate::shutdown::{Owner, Work};
 
@@ -108,7 +108,7 @@ impl TicketGuard {
     pub(crate) fn detach(&mut self) {
         if let Some(request) = self.unanswered.take() {
             let task = self.store.redis().spawn(Owner::Lock, request);
-            self.unanswered = Some(Box::pin(async { task.await.map_err(shut_down)? }));
+            self.unanswered = Some(Box::pin(async { task.await? }));
         }
     }
 
@@ -144,8 +144,4 @@ impl Drop for TicketGuard {
                 .abandon(ticket, self.unanswered.take(), self.is_in_doubt);
         }
     }
-}
-
-pub(crate) fn shut_down(_: tokio::task::JoinError) -> Error {
-    Error::new(ErrorKind::Unavailable, "the runtime is shutting down").with_may_have_run(true)
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::script::{Action, Answer, MAX_WAITER_TTL, Position};
 use super::ticket::TicketGuard;
 use crate::client::{Backoff, Redis};
 use crate::error::{Error, Result};
 use crate::lease::held::{FOREVER, Grant};
+use crate::runtime::timeout_at;
 use crate::waiters::{Waiter, Waiters};
 
 /// Without wake-ups, a waiter pauses this long for each one ahead of it.

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+
+use crate::runtime::timeout;
 
 #[derive(Default)]
 pub(super) struct LocalPermits {

@@ -5,12 +5,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::guard::LockGuard;
 use super::handle::{LOCK, Locker, main_name};
 use crate::error::Result;
 use crate::lease::held::{FOREVER, Lease, LeaseGuard};
+use crate::runtime::timeout;
 
 /// Locked while the owner is taking the lock, so that it never waits in line behind itself.
 type Slot = Arc<tokio::sync::Mutex<Weak<Lease>>>;

@@ -6,13 +6,14 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::handle::LOCK;
 use crate::client::{Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::held::{FOREVER, Grant, Holding};
-use crate::lease::line::{Action, Answer, Lines, TicketGuard, shut_down};
+use crate::lease::line::{Action, Answer, Lines, TicketGuard};
+use crate::runtime::sleep_until;
 use crate::shutdown::Owner;
 
 static FENCE: Script = Script::new(lua!("lock/lua/fence.lua"));
@@ -111,7 +112,7 @@ impl Holding for Majority {
         // Spawned, so that servers slower than the majority are renewed too.
         let spawn = |ticket: &TicketGuard| ticket.store.redis().spawn(Owner::Lock, ticket.renew());
         let renewals: Vec<_> = self.0.iter().map(spawn).collect();
-        let answers = (renewals.into_iter()).map(|task| async { task.await.map_err(shut_down)? });
+        let answers = (renewals.into_iter()).map(|task| async { task.await? });
         Box::pin(is_held_by_majority(answers))
     }
 

@@ -11,6 +11,7 @@ use crate::client::{Batch, Batcher, Dedicated};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::held::Holding;
 use crate::lease::line::{Action, Answer, LineScript, Request, Ticket, TicketGuard};
+use crate::runtime::timeout;
 
 /// `WAIT` blocks its connection, so it runs on a few of its own, opened when first needed.
 const CONNECTIONS: usize = 16;
@@ -27,12 +28,15 @@ struct ConfirmedScript {
 
 impl Replication {
     pub(super) fn new(script: LineScript, replicas: u32, limit: Duration) -> Arc<Self> {
-        Arc::new(Self(Batcher::new(ConfirmedScript {
-            script,
-            replicas,
-            limit,
-            connections: Default::default(),
-        })))
+        Arc::new(Self(Batcher::new(
+            &script.redis.clone(),
+            ConfirmedScript {
+                script,
+                replicas,
+                limit,
+                connections: Default::default(),
+            },
+        )))
     }
 
     /// Replicas get writes in order, so those that have a renewal have the grant before it.
@@ -79,7 +83,7 @@ impl ConfirmedScript {
         } else {
             fastrand::usize(..CONNECTIONS)
         };
-        let turn = tokio::time::timeout(redis.timeout(), self.connections[index].lock());
+        let turn = timeout(redis.timeout(), self.connections[index].lock());
         turn.await.map_err(|_| {
             Error::new(
                 ErrorKind::Unavailable,

@@ -9,7 +9,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, Response, StatusCode};
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::read_ahead::{Feed, Polled, ReadAhead, data_of, length_of};
@@ -18,6 +18,7 @@ use super::stall::StallBudget;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::middleware::protocol::grpc::Protocol;
 use crate::middleware::rejection::Rejection;
+use crate::runtime::timeout;
 
 /// What a response retains, such as a lock, a permit or a cost that is yet to be settled.
 ///
@@ -79,7 +80,7 @@ where
             budget: StallBudget::new(max_stall),
             feed,
         };
-        tokio::spawn(Guarded { reader, guard }.run(protocol).in_current_span())
+        Box::pin(Guarded { reader, guard }.run(protocol).in_current_span())
     });
     Ok(Response::from_parts(parts, ResponseBody::boxed(body)))
 }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http_body::{Body, Frame, SizeHint};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -65,14 +65,17 @@ pub(crate) struct ReadAhead {
 
 impl ReadAhead {
     /// `size` is that of the whole content, if it is known.
-    pub(crate) fn new(size: Option<u64>, spawn: impl FnOnce(Feed) -> JoinHandle<()>) -> Self {
+    pub(crate) fn new(
+        size: Option<u64>,
+        read: impl FnOnce(Feed) -> BoxFuture<'static, ()>,
+    ) -> Self {
         let (sender, frames) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(READ_AHEAD));
         Self {
             frames,
             unsent: size,
             has_ended: false,
-            _reading: AbortOnDropHandle::new(spawn(Feed { sender, room })),
+            _reading: AbortOnDropHandle::new(tokio::spawn(read(Feed { sender, room }))),
         }
     }
 }

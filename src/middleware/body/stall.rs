@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::Instant;
 
 use super::request::PeekedBody;
 use crate::error::{BoxError, Error, ErrorKind};
 use crate::middleware::protocol::grpc::Messages;
+use crate::runtime::{Sleep, sleep};
 
 /// A client that is slower than this falls behind.
 const MIN_BYTES_PER_SECOND: u64 = 8 * 1024;

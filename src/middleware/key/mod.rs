@@ -29,9 +29,6 @@ use crate::naming::{Hiding, StoredKey};
 
 pub(crate) use awaited::{await_keys, pending_keys};
 pub use client_ip::{ClientIp, PeerAddr};
-pub(crate) use layer_keys::{LayerKeys, Names};
-pub(crate) use secret::Hiding;
-pub(crate) use stored::StoredKey;
 
 /// The part of a request that a layer counts, locks or caches by.
 ///

@@ -150,7 +150,7 @@ impl Reader {
     }
 
     pub(crate) fn is_connected(&self) -> bool {
-        self.hub.listener.confirmed_at().is_some()
+        self.hub.listener.is_live()
     }
 }
 

@@ -10,7 +10,6 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::Stream;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::history::{Announcement, Histories, Page};
 use super::id::MessageId;
@@ -19,6 +18,7 @@ use crate::codec::{self, Codec, check_size};
 use crate::error::{Error, Result};
 use crate::pubsub::fanout::hub::Reader;
 use crate::pubsub::subscription::Missed;
+use crate::runtime::OwnedTask;
 
 /// What a topic, its children and their subscriptions share.
 pub(super) struct Shared<T> {
@@ -42,7 +42,7 @@ pub struct TopicSubscription<T> {
     backlog: VecDeque<(MessageId, Bytes)>,
     is_behind: bool,
     /// A task, since a subscription that is not polled must not hold up other users of the handle.
-    reading: Option<AbortOnDropHandle<Result<Page>>>,
+    reading: Option<OwnedTask<Result<Page>>>,
 }
 
 impl<T: 'static> TopicSubscription<T> {
@@ -141,12 +141,11 @@ impl<T: 'static> TopicSubscription<T> {
             let read = async move {
                 retry(|| shared.histories.read(&name, after), Error::is_outage).await
             };
-            AbortOnDropHandle::new(self.shared.histories.redis.spawn_untracked(read))
+            self.shared.histories.redis.spawn_untracked(read).owned()
         });
         let page = ready!(Pin::new(reading).poll(cx));
         self.reading = None;
-        let stopped = |_| Error::config("the runtime of the Redis handle has shut down");
-        Poll::Ready(page.map_err(stopped)?)
+        Poll::Ready(page?)
     }
 
     fn accept(&mut self, page: Page) {

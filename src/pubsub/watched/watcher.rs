@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::value::WatchedValue;
 use crate::client::{Backoff, Listener, Topic};
 use crate::error::{Error, Result};
+use crate::runtime::{OwnedTask, timeout};
 use crate::telemetry::{self, LogThrottle};
 
 /// The latest of a [`WatchedValue`], in memory. Clones are cheap and share one background task.
@@ -17,7 +17,7 @@ use crate::telemetry::{self, LogThrottle};
 /// While Redis is unreachable, or holds a value that does not decode, it keeps the last good one.
 pub struct Watcher<T> {
     latest: watch::Receiver<Latest<T>>,
-    _refreshing: Arc<AbortOnDropHandle<()>>,
+    _refreshing: Arc<OwnedTask<()>>,
 }
 
 struct Latest<T> {
@@ -54,7 +54,7 @@ impl<T: Send + Sync + 'static> Watcher<T> {
             _listener: listener,
         };
         let first_read = prompt.read_again();
-        let refreshing = AbortOnDropHandle::new(redis.spawn_untracked(refresher.run(prompt)));
+        let refreshing = redis.spawn_untracked(refresher.run(prompt)).owned();
         let stopped = |_| Error::config("the runtime of the Redis handle has shut down");
         first_read.await.map_err(stopped)??;
         latest.mark_unchanged();
@@ -142,7 +142,7 @@ impl<T: Send + Sync + 'static> Refresher<T> {
         let mut pause = self.source.refresh_interval;
         let mut backoff = Backoff::new();
         loop {
-            let _ = tokio::time::timeout(pause, prompt.outdated.notified()).await;
+            let _ = timeout(pause, prompt.outdated.notified()).await;
             let waiting = std::mem::take(&mut *prompt.waiting.lock());
             let error = self.refresh().await.err();
             let outcome = if error.is_none() { "ok" } else { "error" };

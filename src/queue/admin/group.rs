@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, ToRedisArgs};
 use tokio::sync::Notify;
-use tokio::time::sleep;
 
 use super::stats::GroupStats;
 use crate::client::{Call, Script};
@@ -15,6 +14,7 @@ use crate::queue::handle::Queue;
 use crate::queue::job::id::JobId;
 use crate::queue::limits::check_name;
 use crate::queue::store::{MAX_MOVED_BYTES, QueueStore};
+use crate::runtime::sleep;
 use crate::telemetry::LogThrottle;
 
 static CREATE: Script = Script::new(lua!("queue/lua/admin/create_group.lua"));

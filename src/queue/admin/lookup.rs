@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::group::Group;
 use super::status::{JobPage, JobState, JobStatus, RawRow, Row};
@@ -15,6 +15,7 @@ use crate::queue::handle::Queue;
 use crate::queue::job::id::JobId;
 use crate::queue::limits::{check_name, check_page};
 use crate::queue::store::QueueStore;
+use crate::runtime::timeout;
 
 static LIST: Script = Script::new(lua!("queue/lua/admin/list_jobs.lua"));
 static CANCEL: Script = Script::new(lua!("queue/lua/admin/cancel_tracked.lua"));

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::id::JobId;
 use crate::client::{KeyName, Redis};
+use crate::runtime::timeout;
 use crate::waiters::{Waiter, Waiters};
 
 /// A message can be lost, or refused by an ACL, so a waiter also looks by itself.
@@ -49,6 +50,6 @@ impl Watch<'_> {
             true => POLL_INTERVAL,
             false => POLL_INTERVAL_WITHOUT_PUSH,
         };
-        let _ = tokio::time::timeout(pause, self.waiter.woken()).await;
+        let _ = timeout(pause, self.waiter.woken()).await;
     }
 }

@@ -11,6 +11,9 @@ use crate::telemetry::{self, Labelled};
 static ENQUEUE: Script = Script::new(lua!("queue/lua/produce/enqueue.lua"));
 static ENQUEUE_TRACKED: Script = Script::new(lua!("queue/lua/produce/enqueue_tracked.lua"));
 
+/// Redis works about as long on a tracked job as on moving this many bytes.
+const TRACKING_COST: usize = 200;
+
 pub(crate) const ENQUEUES_METRIC: &str = "redis_layers_queue_enqueues_total";
 
 /// The answer to an enqueue.
@@ -89,7 +92,10 @@ impl QueueStore {
         let plain = additions.iter().filter(|job| job.tracked.is_none());
         let retention = plain.map(|job| job.retention_millis).max();
         let call = call.arg(retention.filter(|millis| *millis > 0));
-        let replies = call.run_batch_of::<Vec<String>>(additions.len()).await;
+        let replies = call
+            .expecting(additions.iter().map(Self::size).sum())
+            .run::<Vec<String>>()
+            .await;
         match replies.map_err(|error| self.explain(error))? {
             replies if replies.is_empty() => Err(Error::unexpected_reply()),
             replies => {
@@ -122,8 +128,11 @@ impl Batch for QueueStore {
     const MAX_SIZE: usize = 256;
 
     fn size(addition: &Addition) -> usize {
-        let headers = addition.tracked.as_ref().map(|it| it.headers.len());
-        addition.body.len() + headers.unwrap_or(0)
+        let tracking = addition
+            .tracked
+            .as_ref()
+            .map(|it| it.headers.len() + TRACKING_COST);
+        addition.body.len() + tracking.unwrap_or(0)
     }
 
     async fn run(&self, additions: &mut [Addition]) -> Result<Vec<Self::Reply>> {

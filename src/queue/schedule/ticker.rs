@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::timeout;
 
 use super::definition::{Definition, MissedTicks};
 use super::timing::Timing;
@@ -18,6 +17,7 @@ use crate::error::Result;
 use crate::queue::limits::Limits;
 use crate::queue::produce::enqueue::ENQUEUES_METRIC;
 use crate::queue::store::{MAX_MOVED_BYTES, QueueStore};
+use crate::runtime::timeout;
 use crate::telemetry::{self, LogThrottle};
 
 static READ: Script = Script::new(lua!("queue/lua/schedule/read.lua"));

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::sleep;
 
 use crate::client::retry;
 use crate::error::Error;
 use crate::queue::limits::check_name;
 use crate::queue::store::QueueStore;
+use crate::runtime::sleep;
 
 /// Workers that start together may be made in tasks of their own, or on other handles.
 const TIME_TO_GATHER: Duration = Duration::from_millis(10);

@@ -7,7 +7,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 use tower_service::Service;
 
 use super::consumer::Consumer;
@@ -26,6 +25,7 @@ use crate::queue::limits::check_name;
 use crate::queue::schedule::ticker::Ticker;
 #[cfg(feature = "rate-limit")]
 use crate::rate_limit::RateLimiter;
+use crate::runtime::sleep;
 
 /// Runs the jobs of one group. Made by [`Queue::worker`].
 ///

@@ -68,7 +68,7 @@ impl Batch for Decider {
             if let Some(current) = &encoded.current {
                 call = call.arg(current.start).arg(current.end);
             }
-            let reply: Vec<u8> = call.run_batch().await?;
+            let reply: Vec<u8> = call.run().await?;
             match reply[..].try_into() {
                 Ok(only_the_time) => redis_time = Some(number(only_the_time)),
                 Err(_) => {

@@ -37,7 +37,7 @@ pub(crate) async fn decide(
         keys.extend(budgets.map(|budget| rule.block_key(&budget.key)));
     }
     let call = redis.script(script, &keys).arg(&*packed);
-    let Some(reply) = call.run_batch::<Option<Vec<u8>>>().await? else {
+    let Some(reply) = call.run::<Option<Vec<u8>>>().await? else {
         return Ok(None);
     };
     let (debts, &[at]) = reply

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use tokio::task::JoinHandle;
 
 use super::names::Twin;
 use super::request::{Item, Operation, RedisTime, Request};
@@ -16,6 +15,7 @@ use crate::rate_limit::local::leases::Spending;
 use crate::rate_limit::quota::calendar::local_time;
 use crate::rate_limit::quota::plan::{Budget, Layout, Plan};
 use crate::rate_limit::usage::{Usage, Usages};
+use crate::runtime::Task;
 use crate::shutdown::Owner;
 
 /// Where a share's cost was taken from.
@@ -310,7 +310,7 @@ impl Share {
     }
 
     /// Blocks the budget on all instances, because its upstream has asked for that.
-    pub(crate) fn pause(&self, period: Duration) -> JoinHandle<()> {
+    pub(crate) fn pause(&self, period: Duration) -> Task<()> {
         let (limiter, request) = (
             self.limiter.clone(),
             self.request(Operation::Block(period), 0),

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::Instant;
 
 use super::charge::{Charge, ask, refund_paid, span_of};
 use super::request::{Operation, RedisTime, Request};
@@ -15,6 +15,7 @@ use crate::rate_limit::decision::{Basis, Decision};
 use crate::rate_limit::limiter::RateLimiter;
 use crate::rate_limit::local::spare_turns::Turn;
 use crate::rate_limit::quota::plan::Budget;
+use crate::runtime::{sleep, sleep_until};
 use crate::shutdown::Owner;
 
 /// A turn that is further off is not booked. Its caller sleeps, and then asks again.

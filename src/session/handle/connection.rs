@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::Instant;
 
 use super::Session;
 use crate::client::{KeyName, Topic};
 use crate::error::Result;
+use crate::runtime::timeout_at;
 use crate::session::visit::shared::Visit;
 
 /// How often a session is checked although ends are announced. Redis announces no eviction.
@@ -60,7 +60,7 @@ impl Session {
             // A task, since a future that is not polled must neither hold the session nor let it expire.
             let redis = visit.config.sessions.store().redis.clone();
             let following = redis.spawn_untracked(until_ended(visit, renews));
-            let _ = AbortOnDropHandle::new(following).await;
+            let _ = following.owned().await;
         }
     }
 }
@@ -76,8 +76,8 @@ async fn until_ended(visit: Arc<Visit>, renews: bool) {
     // Nothing waits for the subscription: its confirmation causes another check.
     let listener = redis.listen(channel, move |_| announced.notify_one());
     while let Some((expires_at, is_confirmed)) = Box::pin(check(&visit, &key, renews)).await {
-        let mut pause = match listener.confirmed_at() {
-            Some(_) if is_confirmed => CHECK_INTERVAL,
+        let mut pause = match listener.is_live() {
+            true if is_confirmed => CHECK_INTERVAL,
             _ => CHECK_INTERVAL_UNSUBSCRIBED,
         };
         if renews {

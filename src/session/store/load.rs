@@ -56,9 +56,9 @@ impl Loader {
         };
         Self {
             hints: Hints::new(),
-            plain: Batcher::new(PlainLoads(redis.clone())),
-            whole: Batcher::new(loads(true)),
-            summaries: Batcher::new(loads(false)),
+            plain: Batcher::new(redis, PlainLoads(redis.clone())),
+            whole: Batcher::new(redis, loads(true)),
+            summaries: Batcher::new(redis, loads(false)),
             large: Coalescer::default(),
         }
     }
@@ -148,7 +148,7 @@ impl Batch for Loads {
         let (distinct, indexes) = distinct(keys.iter());
         let limits = (self.reads_fields).then_some((LARGE, SCRIPT_BUDGET, FIELD_COST));
         let call = self.redis.script(&LOAD, distinct.iter().copied());
-        let Value::Array(reply) = call.arg(limits).run_batch().await? else {
+        let Value::Array(reply) = call.arg(limits).run().await? else {
             return Err(Error::unexpected_reply());
         };
         let mut reply = reply.into_iter();

@@ -107,7 +107,7 @@ impl Storage {
             cappings: Coalescer::default(),
             has_served_migration: AtomicBool::new(false),
             migration_announced_at: Mutex::new(None),
-            saves: Batcher::new(Saves(redis.clone())),
+            saves: Batcher::new(redis, Saves(redis.clone())),
         }
     }
 

@@ -94,7 +94,7 @@ impl Batch for Saves {
             }
         }
         let cost = saves.iter().map(Self::size).sum();
-        let Replies(replies) = call.expecting(cost).run_batch_of(saves.len()).await?;
+        let Replies(replies) = call.expecting(cost).run().await?;
         Ok(replies)
     }
 }

@@ -3,16 +3,20 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use tower_sessions_core::SessionStore;
 use tower_sessions_core::session::{Id, Record};
 use tower_sessions_core::session_store::{Error as StoreError, Result as StoreResult};
 
-use crate::client::{DEFAULT_PREFIX, Redis};
+use crate::client::{Coalescer, DEFAULT_PREFIX, KeyName, Redis};
 use crate::codec::check_size;
 use crate::error::Error;
 use crate::telemetry::{self, LogThrottle, OperationSpan};
 
 const METRIC: &str = "redis_layers_session_operations_total";
+
+/// A record below this size takes one round trip.
+const SMALL: usize = 8 * 1024;
 
 /// A [`SessionStore`] for tower-sessions 0.15, and so for axum-login, on a [`Redis`] handle.
 ///
@@ -21,8 +25,9 @@ const METRIC: &str = "redis_layers_session_operations_total";
 /// handle with a prefix of its own the store fails until [`key_prefix`](Self::key_prefix) is set.
 ///
 /// Saving a session that has been deleted writes nothing, so a slow request does not undo a logout.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct TowerSessionStore {
+    large_reads: Arc<Coalescer<Option<Bytes>>>,
     redis: Redis,
     key_prefix: Option<Arc<str>>,
     log: Arc<LogThrottle>,
@@ -30,11 +35,14 @@ pub struct TowerSessionStore {
     label: Arc<str>,
 }
 
+debug_fields!(TowerSessionStore, |it| key_prefix: it.key_prefix);
+
 impl TowerSessionStore {
     /// A store whose keys are the bare session IDs, as those of `RedisStore::new` are.
     pub fn new(redis: &Redis) -> Self {
         Self {
             redis: redis.clone(),
+            large_reads: Arc::default(),
             key_prefix: (redis.prefix() == DEFAULT_PREFIX).then(|| "".into()),
             log: Arc::default(),
             max_size: 1 << 20,
@@ -81,6 +89,23 @@ impl TowerSessionStore {
             self.failed(&error)
         })?;
         Ok(format!("{prefix}{id}"))
+    }
+
+    /// A record's size is not known beforehand, so only its start is read on a shared connection.
+    async fn read(&self, key: &str) -> Result<Option<Bytes>, Error> {
+        let key = KeyName::verbatim(key);
+        let start = self.redis.command("GETRANGE", &key).arg((0, SMALL - 1));
+        let start: Vec<u8> = start.expecting(SMALL / 4).run().await?;
+        if start.len() < SMALL {
+            return Ok((!start.is_empty()).then(|| start.into()));
+        }
+        let (redis, name) = (self.redis.clone(), key.clone());
+        let whole = async move {
+            let size = redis.command("STRLEN", &name).run().await?;
+            let whole = redis.command("GET", &name).expecting(size);
+            Ok(whole.run::<Option<Vec<u8>>>().await?.map(Bytes::from))
+        };
+        self.large_reads.run(&key, Box::pin(whole)).await
     }
 
     /// Says whether `condition`, which is `NX` or `XX`, held.
@@ -134,9 +159,8 @@ impl SessionStore for TowerSessionStore {
 
     async fn load(&self, id: &Id) -> StoreResult<Option<Record>> {
         let key = self.key(id)?;
-        let call = self.redis.command_at("GET", &key).arg(&key);
-        let read = self.span("load").run_labelled(call.run()).await;
-        let bytes: Option<Vec<u8>> = read.map_err(|error| self.failed(&error))?;
+        let read = self.span("load").run_labelled(self.read(&key)).await;
+        let bytes = read.map_err(|error| self.failed(&error))?;
         self.count(if bytes.is_some() { "loaded" } else { "unknown" });
         // The cause is left out: serde quotes the value, which may be a secret.
         let undecodable = |_| StoreError::Decode("the key does not hold a session's record".into());

@@ -76,7 +76,7 @@ impl Reader {
             keys,
         };
         Self {
-            batcher: Batcher::new(fetcher),
+            batcher: Batcher::new(redis, fetcher),
             alone: Coalescer::default(),
             arrears,
         }
@@ -206,7 +206,7 @@ impl Fetcher {
         let asked_at = Instant::now();
         let call = self.redis.script(&READ, wanted.keys.iter().copied());
         let call = call.arg((wanted.reads.len(), LARGE, SCRIPT_BUDGET));
-        let (millis, values) = call.run_batch().await?;
+        let (millis, values) = call.run().await?;
         let clock = ClockReading { millis, asked_at };
         *self.clocks[usize::from(shard)].lock() = Some(clock);
         Ok((clock, values))
@@ -299,7 +299,7 @@ impl Batch for Fetcher {
         let (clock, values) = match self.clock(first.shard) {
             Some(clock) if first.hint.is_some() => {
                 let call = self.redis.command_at("MGET", wanted.epoch);
-                (clock, call.arg(&wanted.keys).run_batch().await?)
+                (clock, call.arg(&wanted.keys).run().await?)
             }
             _ => self.by_script(first.shard, &wanted).await?,
         };

@@ -37,14 +37,17 @@ impl Writer {
             keys: Arc::clone(keys),
         };
         Self {
-            begins: Batcher::new(Begins {
-                target: target.clone(),
-                lease_millis: millis(config.lease),
-                has_stamps: config.has_stamps,
-            }),
-            finishes: Batcher::new(Finishes(target.clone())),
-            sets: Batcher::new(Sets(target.clone())),
-            announcements: Batcher::new(Announcements(target)),
+            begins: Batcher::new(
+                redis,
+                Begins {
+                    target: target.clone(),
+                    lease_millis: millis(config.lease),
+                    has_stamps: config.has_stamps,
+                },
+            ),
+            finishes: Batcher::new(redis, Finishes(target.clone())),
+            sets: Batcher::new(redis, Sets(target.clone())),
+            announcements: Batcher::new(redis, Announcements(target)),
         }
     }
 }
@@ -98,7 +101,7 @@ impl Batch for Begins {
         for begin in begins.iter() {
             call = call.arg(&begin.token).arg(&begin.flight);
         }
-        let Replies(replies) = call.run_batch().await?;
+        let Replies(replies) = call.run().await?;
         Ok(replies)
     }
 }
@@ -144,7 +147,7 @@ impl Batch for Finishes {
             call = call.arg(&*finish.head).arg(&*finish.body);
         }
         let call = call.expecting(finishes.iter().map(Self::size).sum());
-        let Replies(mut replies) = call.run_batch_of(finishes.len()).await?;
+        let Replies(mut replies) = call.run().await?;
         let is_announced = replies
             .split_off(finishes.len().min(replies.len()))
             .is_empty();
@@ -194,7 +197,7 @@ impl Batch for Sets {
             ))
             .arg(sets.iter().map(|set| set.kept).max());
         let call = (sets.iter()).fold(call, |call, set| call.arg(set.kept).arg(&*set.record));
-        let is_unannounced: bool = call.run_batch_of(sets.len()).await?;
+        let is_unannounced: bool = call.run().await?;
         let finished = Finished {
             has_held: true,
             is_outdated: true,
@@ -226,5 +229,5 @@ impl Batch for Announcements {
 pub(super) async fn announce(redis: &Redis, channel: &KeyName, messages: &[String]) -> Result<()> {
     redis.check_publishing().await?;
     let call = redis.command("PUBLISH", channel).arg(messages.join(" "));
-    call.run_batch_of(messages.len()).await
+    call.run().await
 }

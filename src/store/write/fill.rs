@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::flight::{FlightEnd, FlightGuard};
 use super::token::{FillToken, Mode};
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::OwnedTask;
 use crate::shutdown::Owner;
 use crate::store::entry::{Entry, Query, Record};
 use crate::store::handle::Store;
@@ -23,7 +23,7 @@ pub(crate) struct Fill<T: Send + Sync + 'static> {
     /// It runs beside another fill of the entry, which took longer than `max_wait`.
     pub(crate) has_overtaken: bool,
     guard: Option<FlightGuard<T>>,
-    renewal: Option<AbortOnDropHandle<()>>,
+    renewal: Option<OwnedTask<()>>,
 }
 
 impl<T: Send + Sync + 'static> Fill<T> {
@@ -53,7 +53,7 @@ impl<T: Send + Sync + 'static> Fill<T> {
                     token.store.0.flights.end(&flight, FlightEnd::Abandoned);
                 }
             });
-            self.renewal = Some(AbortOnDropHandle::new(renewal));
+            self.renewal = Some(renewal.owned());
         }
         self.guard = guard;
         self

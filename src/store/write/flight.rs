@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use crate::client::millis;
 use crate::error::Error;
+use crate::runtime::timeout_at;
 use crate::store::entry::Entry;
 
 /// The flights of one key, by name.
@@ -109,7 +110,7 @@ impl<T> Flights<T> {
         let mut outcome = flight.outcome.subscribe();
         loop {
             let overdue_at = *flight.overdue_at.lock();
-            let ended = tokio::time::timeout_at(overdue_at, outcome.wait_for(Option::is_some));
+            let ended = timeout_at(overdue_at, outcome.wait_for(Option::is_some));
             if let Ok(Ok(outcome)) = ended.await {
                 return outcome.clone();
             }

@@ -12,6 +12,7 @@ use super::flight::{Flight, FlightEnd, FlightGuard, Role};
 use super::token::{Answer, FillToken};
 use crate::client::{LARGE, digest};
 use crate::error::Error;
+use crate::runtime::sleep;
 use crate::store::entry::{Entry, Query};
 use crate::store::handle::Store;
 
@@ -194,7 +195,7 @@ impl<T: Send + Sync + 'static> Store<T> {
                 Err(guard) => guard,
             };
             let pause = (came_at.elapsed() / 8).clamp(MIN_POLL_PAUSE, MAX_POLL_PAUSE);
-            tokio::time::sleep(pause).await;
+            sleep(pause).await;
             if self.0.flights.may_overtake(&guard.flight) {
                 return self.overtake(query, None, guard).await;
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::TryFutureExt;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::Instant;
 
 use super::in_transit::{Deliveries, Delivery};
 use super::replies::{Origin, Wakeup};
@@ -14,6 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::queue::blocking::{BlockingFailures, MAX_BLOCK};
 use crate::queue::schedule::ticker::Ticker;
 use crate::queue::work::consumer::{Consumer, Mode, Tending};
+use crate::runtime::{sleep, sleep_until};
 use crate::telemetry::LogThrottle;
 
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(5);

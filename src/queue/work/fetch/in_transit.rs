@@ -7,12 +7,13 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::replies::{EntryId, Origin, TakenJob};
 use crate::client::{Dedicated, transfer_time};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::work::consumer::Consumer;
+use crate::runtime::sleep_until;
 
 pub(super) struct Delivery {
     pub(super) jobs: Vec<TakenJob>,

@@ -6,11 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
-
 use crate::client::Backoff;
 use crate::error::{ErrorKind, Result};
 use crate::rate_limit::RateLimiter;
+use crate::runtime::sleep;
 
 /// A refund, a reset or a new quota is noticed within this time.
 const MAX_PAUSE: Duration = Duration::from_secs(1);

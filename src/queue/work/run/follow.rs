@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tower_service::Service;
 
@@ -23,6 +23,7 @@ use crate::queue::work::fetch::replies::{Pending, TakenJob};
 use crate::queue::work::handler::panicked;
 use crate::queue::work::job::Job;
 use crate::queue::work::job::Tracking;
+use crate::runtime::sleep;
 use crate::telemetry;
 
 /// The jobs of a read that succeed within this time are acknowledged together.

@@ -104,7 +104,7 @@ impl Consumer {
         let call = self.store.redis.script(&ACKNOWLEDGE, self.store.keys());
         let call = call.arg(self.arguments()).arg(first.source_argument());
         let call = jobs.iter().fold(call, |call, job| call.arg(&job.entry_id));
-        let done = call.run_batch::<usize>().await.ok()?.min(jobs.len());
+        let done = call.run::<usize>().await.ok()?.min(jobs.len());
         let mut outcomes = vec![JobOutcome::Done; done];
         outcomes.resize(jobs.len(), JobOutcome::Lost);
         (done > 0).then_some(outcomes)
@@ -133,11 +133,7 @@ impl Consumer {
                 let (verdict, detail) = verdict.arguments();
                 call = call.arg((job.source_argument(), &job.entry_id, verdict, &*detail));
             }
-            match call
-                .expecting(size)
-                .run_batch_of::<Vec<String>>(rest.len())
-                .await
-            {
+            match call.expecting(size).run::<Vec<String>>().await {
                 Ok(labels) if labels.is_empty() => return Err(Error::unexpected_reply()),
                 Ok(labels) => outcomes.extend(labels.iter().map(|it| JobOutcome::from_label(it))),
                 Err(error) if outcomes.is_empty() => return Err(store.explain(error)),

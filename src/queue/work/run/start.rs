@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::{Mutex, MutexGuard, OwnedRwLockReadGuard, OwnedSemaphorePermit};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
@@ -22,6 +22,7 @@ use crate::queue::work::consumer::Consumer;
 use crate::queue::work::fetch::room::Slots;
 use crate::queue::work::handler::{failed, reason};
 use crate::queue::work::job::Job;
+use crate::runtime::sleep_until;
 use crate::telemetry::{self, LogThrottle};
 
 /// A job that cannot start by then goes back, for other workers to take.
@@ -62,7 +63,7 @@ where
     pub(crate) fn new(consumer: Consumer, codec: Arc<dyn Codec<T>>, service: S) -> Self {
         Self {
             slots: Slots::new(&consumer.config),
-            reports: Batcher::new(consumer),
+            reports: Batcher::new(&consumer.store.redis.clone(), consumer),
             codec,
             service: Mutex::new(service),
             was_full: AtomicBool::new(false),

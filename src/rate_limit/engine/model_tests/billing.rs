@@ -8,6 +8,7 @@ use super::calendar::{DAY, HOUR, ZONES, day_number, end_of, period_of, sunday_fr
 use super::{Rig, START, for_all};
 use crate::rate_limit::quota::calendar::CalendarUnit;
 use crate::rate_limit::{Algorithm, Decision, Quota, RateLimiter, Usage};
+use crate::runtime::sleep;
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -72,7 +73,7 @@ fn settle(rig: &Rig, decision: &Decision, cost: u64, loses_reply: bool) {
     rig.runtime.block_on(async {
         while let Err(error) = decision.settle(cost).await {
             assert!(loses_reply && error.is_outage(), "{error}");
-            tokio::time::sleep(Duration::from_millis(5)).await;
+            sleep(Duration::from_millis(5)).await;
         }
     });
     rig.run(redis::cmd("DEL").arg("lose"));
