@@ -96,5 +96,5 @@ async fn a_board_where_low_wins_keeps_its_order_and_decimals() {
             .is_empty()
     );
     let error = inspector.ranking(&name, "all", 0, 1001).await.unwrap_err();
-    assert_eq!(error.kind(), redis_layers::ErrorKind::InvalidInput);
+    assert_eq!(error.kind(), redis_layers::ErrorKind::TooLarge);
 }

@@ -122,7 +122,8 @@ async fn waiters_share_one_subscription() {
         outcome.unwrap().unwrap();
     }
     assert!(backend.calls("publish") >= WAITERS);
-    assert_eq!(backend.calls("subscribe"), 1);
+    // One is the handle's test of whether messages arrive.
+    assert_eq!(backend.calls("subscribe"), 2);
 }
 
 #[tokio::test]

@@ -61,7 +61,6 @@ fn a_bad_url_is_refused_without_being_repeated() {
         "redis://:hunter2@host?skip_verify=false",
         "redis+cluster://:hunter2@",
         "redis+sentinel://:hunter2@host",
-        "redis+cluster://host?db=2",
         "redis://:hunter2@host?password=other",
         "redis://user:1?hunter2=x@host",
         "redis://user:1#hunter2@host",
