@@ -10,7 +10,7 @@ use super::permit::{Admission, BreakerPermit};
 use super::rules::{FailureRate, Rules};
 use super::status::BreakerStatus;
 use crate::client::{Evicts, KeyName, Redis};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::naming::Hiding;
 use crate::shutdown::Owner;
 use crate::telemetry::{self, OperationSpan};
@@ -20,7 +20,7 @@ pub(super) const CALLS: &str = "redis_layers_breaker_calls_total";
 /// Stops the calls for a key that keeps failing, on all instances that give it the same name.
 ///
 /// Clones are cheap. While Redis fails, each instance breaks by itself. An option that was set wrongly
-/// fails every operation with a [`Config`](ErrorKind::Config) error; [`validate`](Self::validate) finds
+/// fails every operation with a [`Config`](crate::ErrorKind::Config) error; [`validate`](Self::validate) finds
 /// it at once.
 #[derive(Clone)]
 pub struct Breaker {
@@ -164,37 +164,38 @@ impl Breaker {
         Ok(admission)
     }
 
-    /// `None` for the one caller who `may_ask` Redis for the probe, and now must.
+    /// `None` if a probe is due. A caller who `may_ask` Redis for it then must.
     fn admit_at_once(&self, circuit: &Arc<Circuit>, may_ask: bool) -> Option<Admission> {
         let mut view = circuit.view.lock();
         Some(match view.gate(Instant::now()) {
             Gate::Pass => Admission::Permit(BreakerPermit::new(self, circuit, view.generation())),
             Gate::Wait(left) => Admission::Wait(left),
             Gate::Shut => Admission::Wait(self.rules.open_for),
-            Gate::Probe if may_ask => {
-                view.is_asking = true;
+            Gate::Probe => {
+                view.is_asking = may_ask;
                 return None;
             }
-            Gate::Probe => Admission::Wait(Duration::from_millis(1)),
         })
     }
 
     /// Runs as a task, so that the probe of a caller who goes away is given back.
     async fn ask_for_probe(&self, circuit: Arc<Circuit>) -> Result<Admission> {
         let breaker = self.clone();
-        let asking = self.fleet.redis().spawn(Owner::Breaker, async move {
-            let granted = breaker.fleet.ask_for_probe(&circuit).await;
-            let probe = circuit.view.lock().begin_probe(granted, Instant::now());
-            circuit.changed.notify_waiters();
-            match probe {
-                Some(probe) => Some(Admission::Permit(BreakerPermit::probe(
-                    &breaker, &circuit, probe,
-                ))),
-                None => breaker.admit_at_once(&circuit, false),
-            }
-        });
-        let admission = asking.await.ok().flatten();
-        admission.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the runtime is shutting down"))
+        self.fleet
+            .redis()
+            .spawn(Owner::Breaker, async move {
+                let granted = breaker.fleet.ask_for_probe(&circuit).await;
+                let probe = circuit.view.lock().begin_probe(granted, Instant::now());
+                circuit.changed.notify_waiters();
+                match probe {
+                    Some(probe) => {
+                        Admission::Permit(BreakerPermit::probe(&breaker, &circuit, probe))
+                    }
+                    None => (breaker.admit_at_once(&circuit, false))
+                        .unwrap_or(Admission::Wait(Duration::from_millis(1))),
+                }
+            })
+            .await
     }
 
     /// A key means what it does to the layers of this name on the same handle.

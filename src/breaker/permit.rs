@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::fleet::{Answered, Circuit, Operation, PROBE_LEASE, Probe};
 use super::handle::{Breaker, CALLS};
+use crate::runtime::OwnedTask;
 use crate::telemetry::{self, Labelled};
 
 /// What a [`Breaker`] says to a call.
@@ -42,7 +42,7 @@ pub struct BreakerPermit {
     circuit: Arc<Circuit>,
     generation: u64,
     /// With the task that keeps its lease.
-    probe: Option<(Probe, AbortOnDropHandle<()>)>,
+    probe: Option<(Probe, OwnedTask<()>)>,
     is_reported: bool,
 }
 
@@ -61,7 +61,7 @@ impl BreakerPermit {
         let renewing = keep_lease(breaker.clone(), Arc::clone(circuit), probe);
         let renewing = breaker.fleet.redis().spawn_untracked(renewing);
         let mut permit = Self::new(breaker, circuit, probe.generation);
-        permit.probe = Some((probe, AbortOnDropHandle::new(renewing)));
+        permit.probe = Some((probe, renewing.owned()));
         permit
     }
 

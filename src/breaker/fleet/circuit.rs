@@ -163,7 +163,11 @@ impl View {
             self.unsent.in_a_row = self.unsent.in_a_row.saturating_add(1);
             self.unsent.failures = self.unsent.failures.saturating_add(1);
         } else {
-            (self.in_a_row, self.unsent.in_a_row, self.unsent.last_success) = (0, 0, Some(now));
+            (
+                self.in_a_row,
+                self.unsent.in_a_row,
+                self.unsent.last_success,
+            ) = (0, 0, Some(now));
         }
         if let Some(rate) = rules.rate {
             self.unsent.calls = self.unsent.calls.saturating_add(1);
