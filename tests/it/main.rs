@@ -24,10 +24,13 @@ mod together;
 
 #[cfg(all(
     feature = "http-cache",
+    feature = "idempotency",
+    feature = "leaderboard",
     feature = "lock",
     feature = "pubsub",
     feature = "queue",
     feature = "rate-limit",
+    feature = "session",
 ))]
 mod surroundings;
 

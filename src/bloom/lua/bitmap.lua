@@ -14,7 +14,7 @@ local opened = {}
 function open(key)
   local shard = opened[key]
   if shard then return shard end
-  local header = redis.pcall('GETRANGE', key, '0', '63')
+  local header = redis.pcall('GETRANGE', key, '0', '63') or ''
   if header == '' then
     shard = MISSING
   elseif type(header) == 'table' then

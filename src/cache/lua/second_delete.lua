@@ -20,7 +20,7 @@ elseif action == 'take' then
   if #due > 0 then redis.call('ZREMRANGEBYSCORE', set, '-inf', '0') end
   for _, key in ipairs(due) do redis.call('ZADD', set, mark, key) end
   local soonest = redis.call('ZRANGE', set, '0', '0', 'WITHSCORES')[2]
-  return { mark, due, soonest and math.max(soonest - now, 0) or -1 }
+  return { mark, due, soonest and math.max(math.ceil(soonest - now), 0) or -1 }
 else
   -- One removal, last: in a moving slot, a set that was emptied cannot be touched.
   local done = {}
