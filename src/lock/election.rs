@@ -1,4 +1,8 @@
 //! One leader among the instances of an application.
+//!
+//! The leader holds a lock, and announces the start and the end of its term. Candidates and watchers
+//! sleep until an announcement, or until the leader's lease could have run out. Candidates do not
+//! stand in the lock's line, where each would have to keep renewing its position.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,18 +10,27 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::locker::guard::HeldLock;
 use super::locker::handle::Locker;
-use super::locker::status::LockHolder;
+use super::locker::status::{LockHolder, LockStatus};
 use super::locker::token::Mode;
-use crate::client::{Backoff, KeyName, Keyspace, Listener, Redis, Script, Topic};
+use crate::client::{Backoff, Event, KeyName, Keyspace, Listener, Redis, Script, Topic};
 use crate::error::{ErrorKind, Result};
+use crate::lease::held::{FOREVER, LeaseGuard};
 use crate::shutdown::{Flush, Owner};
+use crate::telemetry::LogThrottle;
 
 static ANNOUNCE: Script = Script::new(lua!("lock/lua/announce.lua"));
+
+/// How often candidates and watchers ask when announcements cannot reach them.
+const CANDIDATE_POLL: Duration = Duration::from_millis(100);
+const WATCHER_POLL: Duration = Duration::from_secs(1);
+
+/// A refusal seldom ends soon, and some hosts bill each try.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
 /// Chooses one leader among the candidates of the same name, in every process.
 ///
@@ -33,7 +46,7 @@ static ANNOUNCE: Script = Script::new(lua!("lock/lua/announce.lua"));
 pub struct Election {
     redis: Redis,
     /// The leader is whoever holds this locker's lock whose key is the election's name.
-    pub(super) locker: Locker,
+    locker: Locker,
     channel: KeyName,
 }
 
@@ -78,12 +91,12 @@ impl Election {
     /// Stands as a candidate, and runs `work` for each term in which this call leads.
     ///
     /// When the leadership is lost, the work is cancelled and the candidate stands again. It also
-    /// keeps standing through outages. It steps down and returns the output when the work ends by
+    /// keeps standing through outages and refusals. It steps down and returns the output when the work ends by
     /// itself, and `None` once [`Redis::shutdown`] is called. Dropping the future steps down too.
     ///
     /// # Errors
     ///
-    /// Those that trying again would not mend, such as [`Config`](ErrorKind::Config). Also
+    /// [`Config`](ErrorKind::Config), which trying again would not mend. Also
     /// [`Lost`](ErrorKind::Lost) if the work ended, but its term turns out to have ended earlier.
     pub async fn run<F: IntoFuture>(
         &self,
@@ -101,50 +114,91 @@ impl Election {
 
     /// Who leads now. The holder's fence is that of its term.
     pub async fn leader(&self) -> Result<Option<LockHolder>> {
-        leader_of(&self.locker).await
+        Ok(self.status().await?.holders().first().cloned())
     }
 
     /// Follows who leads, without standing as a candidate.
     pub fn watch(&self) -> LeaderWatcher {
-        LeaderWatcher::new(&self.redis, self.locker.clone(), &self.channel)
+        LeaderWatcher {
+            lookout: Lookout::new(self, WATCHER_POLL),
+            reported: None,
+        }
+    }
+
+    async fn status(&self) -> Result<LockStatus> {
+        self.locker.status(&**self.locker.name()).await
     }
 
     async fn campaign<F: IntoFuture>(
         &self,
         mut work: impl FnMut(HeldLock) -> F,
     ) -> Result<F::Output> {
-        let (name, mut backoff) = (self.locker.name().as_bytes(), Backoff::new());
         loop {
-            let guard = match self
-                .locker
-                .take_one(name, Mode::Exclusive, Duration::MAX)
-                .await
-            {
-                Ok(guard) => guard,
-                Err(error) if error.is_outage() || error.kind() == ErrorKind::Busy => {
-                    backoff.pause().await;
-                    continue;
-                }
-                Err(error) => return Err(error),
+            let guard = self.win().await?;
+            let lease = Arc::clone(guard.lease());
+            let mut term = Term {
+                election: self,
+                guard: Some(guard),
             };
-            backoff = Backoff::new();
-            self.announce();
+            self.announce_after(None);
             // A task that watches the term must not keep a leader from stepping down.
-            let term = HeldLock::watching(Arc::clone(guard.inner.lease()));
-            let work = work(term).into_future();
-            match guard.inner.lease().while_held(work).await {
-                Some(output) => return guard.inner.finish().await.map(|()| output),
-                None => drop(guard),
+            let work = work(HeldLock::watching(Arc::clone(&lease))).into_future();
+            if let Some(output) = lease.while_held(work).await
+                && let Some(guard) = term.guard.take()
+            {
+                return guard.finish().await.map(|()| output);
             }
         }
     }
 
-    /// Tells the watchers of a term's start. They also ask by themselves, so this may fail.
-    fn announce(&self) {
+    async fn win(&self) -> Result<LeaseGuard> {
+        let (name, mut backoff) = (self.locker.name(), Backoff::new());
+        let (mut lookout, log) = (None, LogThrottle::default());
+        loop {
+            let attempt = (self.locker).take_one(name.as_bytes(), Mode::Exclusive, Duration::ZERO);
+            let vacancy = match attempt.await {
+                Ok(guard) => return Ok(guard.inner),
+                Err(error) if error.kind() == ErrorKind::Busy => {
+                    let new = || Lookout::new(self, CANDIDATE_POLL);
+                    lookout.get_or_insert_with(new).until_vacant().await
+                }
+                Err(error) => Err(error),
+            };
+            match vacancy {
+                Ok(()) => backoff = Backoff::new(),
+                Err(error) if error.kind() == ErrorKind::Config => return Err(error),
+                Err(error) if error.is_outage() => backoff.pause().await,
+                Err(error) => {
+                    if log.is_due() {
+                        tracing::warn!(%name, %error, "a candidate is refused, and keeps trying");
+                    }
+                    sleep(PAUSE_AFTER_REFUSAL).await;
+                }
+            }
+        }
+    }
+
+    /// The others also ask by themselves, so this may fail.
+    fn announce_after(&self, releasing: Option<LeaseGuard>) {
         let (redis, channel) = (self.redis.clone(), self.channel.clone());
         self.redis.spawn(Owner::Lock, async move {
-            let _: Result<()> = redis.script(&ANNOUNCE, [&channel]).run().await;
+            if let Some(guard) = releasing {
+                let _ = guard.finish().await;
+            }
+            let _: Result<()> = redis.script(&ANNOUNCE, [&channel]).arg("").run().await;
         });
+    }
+}
+
+/// Steps down and announces that, however the term ends.
+struct Term<'a> {
+    election: &'a Election,
+    guard: Option<LeaseGuard>,
+}
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        self.election.announce_after(self.guard.take());
     }
 }
 
@@ -165,44 +219,90 @@ impl Flush for StepDown {
     }
 }
 
-/// A new leader announces itself. Nobody announces that there is none.
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
-
-pub(super) async fn leader_of(locker: &Locker) -> Result<Option<LockHolder>> {
-    let status = locker.status(&**locker.name()).await?;
-    Ok(status.holders().first().cloned())
-}
-
-/// Follows who leads an [`Election`](crate::lock::Election).
-pub struct LeaderWatcher {
-    locker: Locker,
-    /// The fence of the term that was last reported. The outer `None` is before any report.
-    reported: Option<Option<u64>>,
-    next_poll: Instant,
+/// Asks who leads whenever that may have changed.
+struct Lookout {
+    election: Election,
+    poll_interval: Duration,
+    /// A server can let a client subscribe, and yet refuse announcements.
+    may_announce: Option<bool>,
+    next_look: Instant,
     announced: Arc<Notify>,
-    _listener: Listener,
+    listener: Listener,
 }
 
-impl LeaderWatcher {
-    pub(super) fn new(redis: &Redis, locker: Locker, channel: &KeyName) -> Self {
+impl Lookout {
+    fn new(election: &Election, poll_interval: Duration) -> Self {
         let announced = Arc::new(Notify::new());
-        let (topic, notify) = (
-            Bytes::copy_from_slice(channel.as_ref()),
-            Arc::clone(&announced),
-        );
+        let channel = Topic::Channel(Bytes::copy_from_slice(election.channel.as_ref()));
+        let notify = Arc::clone(&announced);
+        let listener = election.redis.listen(channel, move |event| match event {
+            Event::Message { payload, .. } if !payload.is_empty() => {}
+            _ => notify.notify_one(),
+        });
         Self {
-            locker,
-            reported: None,
-            next_poll: Instant::now(),
+            election: election.clone(),
+            poll_interval,
+            may_announce: None,
+            next_look: Instant::now(),
             announced,
-            _listener: redis.listen(Topic::Channel(topic), move |_| notify.notify_one()),
+            listener,
         }
     }
 
+    async fn look(&mut self) -> Result<Option<LockHolder>> {
+        if self.next_look > Instant::now() {
+            let _ = timeout_at(self.next_look, self.announced.notified()).await;
+        }
+        // If this is cancelled now, the next call must not wait for the announcement again.
+        self.next_look = Instant::now();
+        let (status, hears) = match self.hears_announcements().await {
+            Ok(hears) => (self.election.status().await, hears),
+            Err(error) => (Err(error), false),
+        };
+        let leader = status.as_ref().ok().filter(|it| it.holder_count() > 0);
+        let lapse = leader.map(|it| it.time_left + Duration::from_millis(1));
+        let longest = match hears && status.is_ok() {
+            true => self
+                .election
+                .locker
+                .lease
+                .clamp(self.poll_interval, FOREVER),
+            false => self.poll_interval,
+        };
+        self.next_look = Instant::now() + lapse.map_or(longest, |lapse| lapse.min(longest));
+        Ok(status?.holders().first().cloned())
+    }
+
+    async fn hears_announcements(&mut self) -> Result<bool> {
+        if self.listener.confirmed_at().is_none() {
+            return Ok(false);
+        }
+        if self.may_announce.is_none() {
+            let Election { redis, channel, .. } = &self.election;
+            self.may_announce = Some(redis.script(&ANNOUNCE, [channel]).arg("?").run().await?);
+        }
+        Ok(self.may_announce == Some(true))
+    }
+
+    async fn until_vacant(&mut self) -> Result<()> {
+        self.next_look = Instant::now();
+        while self.look().await?.is_some() {}
+        Ok(())
+    }
+}
+
+/// Follows who leads an [`Election`].
+pub struct LeaderWatcher {
+    lookout: Lookout,
+    /// The fence of the term that was last reported. The outer `None` is before any report.
+    reported: Option<Option<u64>>,
+}
+
+impl LeaderWatcher {
     /// Gives the current leader at the first call, and then waits for each change.
     ///
-    /// A new leader is seen at once, and the lack of one within a second. Terms that end between
-    /// two looks are skipped. It is safe to cancel.
+    /// A new leader, or the lack of one, is seen at once. Terms that end between two looks are
+    /// skipped. It is safe to cancel.
     ///
     /// # Errors
     ///
@@ -210,13 +310,7 @@ impl LeaderWatcher {
     /// a second, and gives the current leader whether it has changed or not.
     pub async fn changed(&mut self) -> Result<Option<LockHolder>> {
         loop {
-            if self.next_poll > Instant::now() {
-                let _ = timeout_at(self.next_poll, self.announced.notified()).await;
-            }
-            // If this is cancelled now, the next call must not wait for the announcement again.
-            self.next_poll = Instant::now();
-            let leader = leader_of(&self.locker).await;
-            self.next_poll = Instant::now() + POLL_INTERVAL;
+            let leader = self.lookout.look().await;
             let term = (leader.as_ref().ok()).map(|it| it.as_ref().map(LockHolder::fence));
             if term.is_none() || term != self.reported {
                 self.reported = term;
@@ -226,4 +320,4 @@ impl LeaderWatcher {
     }
 }
 
-debug_fields!(LeaderWatcher, |it| locker: it.locker);
+debug_fields!(LeaderWatcher, |it| election: it.lookout.election);

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use super::Semaphore;
 use super::locker::handle::Locker;
 use super::locker::status::{LockStatus, status_of};
-use super::{Election, Semaphore};
 use crate::client::{KeyName, Keyspace, Redis};
 use crate::error::{Error, Result};
 
@@ -46,13 +46,6 @@ impl Locker {
         let mut ticket = store.ticket(b"", "", Duration::ZERO);
         ticket.key = part.key_in(&store.keyspace);
         status_of(store, &ticket).await
-    }
-}
-
-impl Election {
-    /// The leader holds it, and the other candidates wait.
-    pub(crate) async fn inspect(&self) -> Result<LockStatus> {
-        self.locker.status(&**self.locker.name()).await
     }
 }
 

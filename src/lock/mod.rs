@@ -1,7 +1,7 @@
 #![doc = manual!("lock")]
 
 // A `locker` and a `semaphore` stand in the lines of `crate::lease`, each with its script in `lua`.
-// An `election` is a lock that candidates wait for, and a `layer` holds a lock or a permit for a request.
+// An `election` is a lock that candidates watch, and a `layer` holds a lock or a permit for a request.
 
 mod election;
 #[cfg(feature = "dashboard")]

@@ -71,11 +71,8 @@ pub(super) async fn lock(
 }
 
 async fn election(mut page: Page, election: &Election) -> Result<Page> {
-    let status = election.inspect().await?;
-    let candidates = status.holder_count() + status.waiting();
-    let tiles = vec![("Candidates", Cell::Number(candidates.into()))];
-    page.blocks.push(Block::Tiles(tiles));
-    let rows = status.holders().iter().map(|it| holder(Some(it))).collect();
+    let leader = election.leader().await?;
+    let rows = leader.iter().map(|it| holder(Some(it))).collect();
     page.table("Leader", "Nobody leads.", rows);
     Ok(page)
 }

@@ -46,7 +46,7 @@ const MAX_LABEL_BYTES: usize = 128;
 pub struct Locker {
     servers: Servers,
     pub(crate) watchdog: Arc<Watchdog>,
-    lease: Duration,
+    pub(crate) lease: Duration,
     pub(crate) max_hold: Option<Duration>,
     pub(crate) layer_keys: Arc<LayerKeys>,
     min_replicas: Option<(u32, Duration)>,

@@ -16,6 +16,8 @@ pub struct LockStatus {
     holder_count: u32,
     waiting: u32,
     is_shared: bool,
+    /// Until the first holder's lease ends.
+    pub(crate) time_left: Duration,
 }
 
 /// One holder of a lock, or the leader of an [`Election`](crate::lock::Election).
@@ -56,7 +58,7 @@ impl Locker {
 }
 
 pub(crate) async fn status_of(store: &Lines, ticket: &Ticket) -> Result<LockStatus> {
-    let (holder_count, waiting, fence, tokens): (u32, u32, u64, Vec<String>) =
+    let (holder_count, waiting, fence, tokens, left): (u32, u32, u64, Vec<String>, u64) =
         store.inspect(ticket).await?;
     let asked_at = SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(fence));
     let asked_at = asked_at.ok_or_else(Error::unexpected_reply)?;
@@ -69,6 +71,7 @@ pub(crate) async fn status_of(store: &Lines, ticket: &Ticket) -> Result<LockStat
         holders: tokens.iter().map(holder).collect(),
         holder_count,
         waiting,
+        time_left: Duration::from_millis(left),
         is_shared: tokens.iter().any(|it| token::mode_of(it) == Mode::Shared),
     })
 }

@@ -10,7 +10,8 @@
 --
 -- A holder that had to wait adds `@time` to its token, and its next renewal stores the longer name.
 --
--- Inspecting gives {holders, waiters, the holders' fence, {the first holders' tokens}}.
+-- Inspecting gives {holders, waiters, the holders' fence, {the first holders' tokens}, the ms that
+-- the first has left}.
 --
 -- While its slot is being moved, a key that a script has deleted cannot be touched again. So on a
 -- Cluster a lock is a line from the start, and one that has just ended is taken in another call.
@@ -176,11 +177,11 @@ local function holder_of(key)
   return nil
 end
 
--- A deadline never moves closer, so a request that arrives late cannot undercut a later one.
+-- A holder always gets its whole lease, so a deadline moves closer only after the clock has stepped back.
 local function prolong(key, token, ms)
   -- First, because a full Redis accepts it, and then lets the script finish.
   redis.call('PEXPIRE', key, whole(math.max(ms, redis.call('PTTL', key))))
-  redis.call('ZADD', key, 'LT', whole(-(now + ms)), '~' .. token)
+  redis.call('ZADD', key, whole(-(now + ms)), '~' .. token)
 end
 
 local function extend(key, token, lease, is_line)
@@ -265,6 +266,10 @@ local function reader_fence(key, fence)
   return fence
 end
 
+local function time_left(key, token)
+  return math.max(0, -(redis.call('ZSCORE', key, '~' .. token) or 0) - now)
+end
+
 local function stand_in_line(key, token, lease, may_wait, holder, holder_fence)
   local stored = tonumber(redis.call('ZSCORE', key, token) or nil)
   local fence = is_shared(token) and reader_fence(key, stored) or stored
@@ -286,8 +291,7 @@ local function stand_in_line(key, token, lease, may_wait, holder, holder_fence)
   if publishing == 0 and tries_publishing == 1 then
     publish(token, '')
   end
-  local holder_deadline = -(redis.call('ZSCORE', key, '~' .. holder) or 0)
-  return { fence, redis.call('ZCOUNT', key, '(0', '(' .. whole(fence)), math.max(0, holder_deadline - now) }
+  return { fence, redis.call('ZCOUNT', key, '(0', '(' .. whole(fence)), time_left(key, holder) }
 end
 
 local function enter(key, token, lease, may_wait)
@@ -350,12 +354,13 @@ end
 local function inspect(key)
   local holder, fence, line = holder_of(key)
   if not holder then
-    return holder == nil and { 0, 0, 0, {} } or UNKNOWN_FORMAT
+    return holder == nil and { 0, 0, 0, {}, 0 } or UNKNOWN_FORMAT
   elseif not line then
-    return { 1, 0, fence, { holder } }
+    return { 1, 0, fence, { holder }, math.max(0, redis.call('PTTL', key)) }
   end
   local holders = redis.call('ZCOUNT', key, '(0', whole(fence))
-  return { holders, math.floor(redis.call('ZCARD', key) / 2) - holders, fence, group_at(key, fence, 100) }
+  local waiters = math.floor(redis.call('ZCARD', key) / 2) - holders
+  return { holders, waiters, fence, group_at(key, fence, 100), time_left(key, holder) }
 end
 
 for step = decided + 1, #KEYS do

@@ -58,10 +58,10 @@ local function keep_key(semaphore, ms, is_new)
   end
 end
 
--- A deadline never moves closer, so a request that arrives late cannot undercut a later one.
+-- A holder always gets its whole lease, so a deadline moves closer only after the clock has stepped back.
 local function prolong(semaphore, token, ms)
   keep_key(semaphore, ms)
-  call('ZADD', semaphore.key, 'GT', format('%d', now + ms), token)
+  call('ZADD', semaphore.key, format('%d', now + ms), token)
 end
 
 -- Adds a new token, and any further scores and members. False if Redis is full, which fails only this step.

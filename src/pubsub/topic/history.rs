@@ -84,6 +84,10 @@ pub(super) struct Announcement {
 impl Announcement {
     pub(super) const HEAD_SIZE: usize = 2 * MessageId::DIGITS;
 
+    pub(super) fn is_first(&self) -> bool {
+        self.previous == MessageId::ZERO
+    }
+
     pub(super) fn parse(bytes: &Bytes) -> Option<Self> {
         let (previous, id) = bytes.get(..Self::HEAD_SIZE)?.split_at(MessageId::DIGITS);
         Some(Self {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::error::{Error, Result};
 
-/// Names a message of a [`Topic`](super::handle::Topic). Later messages have higher IDs.
+/// Names a message of a [`Topic`](super::handle::Topic). Within one history, later messages have
+/// higher IDs.
 ///
 /// As text, and through serde, it is a string of up to 16 digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -41,6 +41,8 @@ pub struct TopicSubscription<T> {
     /// From the history, and not yet delivered.
     backlog: VecDeque<(MessageId, Bytes)>,
     is_behind: bool,
+    /// The last message came by push, so no later push repeats one from the history.
+    is_in_step: bool,
     /// A task, since a subscription that is not polled must not hold up other users of the handle.
     reading: Option<AbortOnDropHandle<Result<Page>>>,
 }
@@ -62,6 +64,7 @@ impl<T: 'static> TopicSubscription<T> {
             has_skipped_to: None,
             backlog: VecDeque::new(),
             is_behind: false,
+            is_in_step: false,
             reading: None,
         };
         subscription.accept(page);
@@ -119,19 +122,21 @@ impl<T: 'static> TopicSubscription<T> {
             let pushed = ready!(self.pushes.poll(cx)).ok();
             match pushed.and_then(|pushed| Announcement::parse(&pushed.payload.ok()?)) {
                 Some(next) if self.is_next(&next) => {
+                    self.is_in_step = true;
                     return Poll::Ready(Ok((next.id, next.payload)));
                 }
-                // It came from the history already.
-                Some(earlier) if earlier.id <= self.last_id => {}
-                _ => self.is_behind = true,
+                // It came from the history already, unless it begins a new one.
+                Some(earlier) if earlier.id <= self.last_id && !earlier.is_first() => {}
+                _ => (self.is_behind, self.is_in_step) = (true, false),
             }
         }
     }
 
     /// A history may expire and begin again while the subscriber listens, and nothing is lost.
+    /// Its IDs are lower if the clock has stepped back.
     fn is_next(&self, pushed: &Announcement) -> bool {
         pushed.previous == self.last_id
-            || (pushed.previous == MessageId::ZERO && pushed.id > self.last_id)
+            || (pushed.is_first() && (self.is_in_step || pushed.id > self.last_id))
     }
 
     fn poll_page(&mut self, cx: &mut Context<'_>) -> Poll<Result<Page>> {

@@ -2,11 +2,11 @@
 -- The member '!' bars the import of the user's sessions from tower-sessions.
 -- The score is the Unix millisecond after which the member is of no use.
 -- KEYS: the index
--- ARGV: 'begin', unique text, lifetime in milliseconds
+-- ARGV: 'begin', unique text, lifetime in milliseconds, how many members to sort the grant after
 --     | 'confirm', grant, lifetime in milliseconds, member (may be repeated)
 --     | 'import', member, lifetime in milliseconds
 --     | 'bar', '', lifetime in milliseconds
--- Reply: to 'begin' the grant, which sorts by time; to 'confirm' 1, or 0 if it was cancelled;
+-- Reply: to 'begin' the grant, which sorts after earlier ones; to 'confirm' 1, or 0 if it was cancelled;
 --   to 'import' 1, or 2 if it was there already, or 0 if it is barred
 -- Includes: client/clock.lua
 
@@ -14,6 +14,11 @@ local key, action = KEYS[1], ARGV[1]
 local micros, now = read_clock()
 local score, reply = string.format('%d', now + ARGV[3]), 1
 if action == 'begin' then
+  -- The clock may have stepped back since an earlier sign-in.
+  for _, member in ipairs(redis.call('ZRANGE', key, '-' .. ARGV[4], '-1')) do
+    local earlier = string.sub(string.match(member, '^%??(%d*)'), 1, 16)
+    micros = math.max(micros, (tonumber(earlier) or 0) + 1)
+  end
   reply = string.format('%d%s', micros, ARGV[2])
   redis.call('ZADD', key, score, '?' .. reply)
 elseif action == 'import' then

@@ -173,8 +173,9 @@ impl Storage {
         plan: Plan<'_>,
         clock: Option<Clock>,
     ) -> Result<Option<Duration>> {
+        let save_key = save.key.clone();
         with_second_try(|| async {
-            let mut reply = TOO_LATE;
+            let (mut reply, mut clock) = (TOO_LATE, clock);
             // An answer shows that the save was only waiting its turn.
             for doublings in 0..LATE_ROTATIONS {
                 let (mut save, mut plan) = (save.clone(), plan.clone());
@@ -185,10 +186,19 @@ impl Storage {
                 if reply != TOO_LATE {
                     break;
                 }
+                // The clock may have stepped forwards since it was read.
+                clock = Some(self.read_clock(&save_key).await?);
             }
             Self::saved(reply, save.max_size)
         })
         .await
+    }
+
+    async fn read_clock(&self, key: &KeyName) -> Result<Clock> {
+        self.loader.forget_size(key);
+        let asked_at = Instant::now();
+        let read = self.loader.summary(key).await?.ok_or_else(lost)?.read_at;
+        Ok(Clock { asked_at, read })
     }
 
     /// Gives the new value as it is stored.

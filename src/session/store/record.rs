@@ -22,6 +22,9 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) const FIELD_MARK: &str = ":";
 const SEPARATOR: u8 = 255;
 
+/// A large session is read after the time, and may have changed meanwhile.
+const CLOCK_SLACK: Duration = Duration::from_secs(10);
+
 /// A long connection renews a session but cannot renew its cookie. So the cookie of such a session
 /// is set to last until the absolute deadline.
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -127,7 +130,7 @@ impl Record {
     }
 
     pub(crate) fn unseen_for(&self) -> Duration {
-        self.read_at.saturating_sub(self.seen_at)
+        self.read_at.abs_diff(self.seen_at)
     }
 
     pub(crate) fn remembered_for(&self) -> Option<Duration> {
@@ -138,7 +141,11 @@ impl Record {
         self.verifier == FORMAT
     }
 
+    /// What seems to lie well ahead came before the clock stepped back, so nobody knows how long ago.
     pub(crate) fn replaced_since(&self) -> Duration {
+        if self.replaced_at > self.read_at + CLOCK_SLACK {
+            return Duration::MAX;
+        }
         self.read_at.saturating_sub(self.replaced_at)
     }
 }

@@ -28,6 +28,9 @@ const UNCONFIRMED_TTL: Duration = Duration::from_secs(600);
 const CLOCK_MARGIN: Duration = Duration::from_secs(60);
 /// How many sessions one call reads from an index, or works on at once.
 const PAGE: usize = 128;
+/// A new grant is compared with as many entries as a cap keeps, and a few more.
+const MAX_COMPARED: usize = 1000;
+const SPARE_COMPARED: usize = 16;
 
 /// Lists and revokes the sessions of users who [signed in](crate::session::Session::sign_in).
 ///
@@ -85,7 +88,7 @@ impl SessionInfo {
     }
 }
 
-/// A confirmed sign-in in a user's index. Grants sort by the time of the sign-in.
+/// A confirmed sign-in in a user's index. Grants sort in the order of the sign-ins.
 struct IndexEntry {
     grant: String,
     id: String,
@@ -173,10 +176,11 @@ impl Sessions {
     }
 
     /// Gives the grant that [`confirm_sign_in`](Self::confirm_sign_in) needs.
-    pub(crate) async fn begin_sign_in(&self, user: &str) -> Result<String> {
+    pub(crate) async fn begin_sign_in(&self, user: &str, cap: Option<usize>) -> Result<String> {
         let (redis, index) = (&self.store.redis, self.store.index_key(user));
         let call = redis.script(&INDEX, [&index]).arg("begin");
         let call = call.arg(redis.unique_token()).arg(millis(UNCONFIRMED_TTL));
+        let call = call.arg(cap.unwrap_or(0).min(MAX_COMPARED) + SPARE_COMPARED);
         self.store.span("sign_in").run(call.run()).await
     }
 

@@ -87,7 +87,7 @@ async fn locks_show_holders_and_waiters_but_no_token() {
     let all_wait = eventually("all wait", async || {
         column(&page("lock").await["keys"], "waiting") == json!([1, 0])
             && page("semaphore").await["keys"][0]["waiting"] == 1
-            && page("election").await["candidates"] == 1
+            && page("election").await["leader"][0]["holder"] == "web-1"
     });
     let checks = async {
         all_wait.await;
@@ -100,7 +100,6 @@ async fn locks_show_holders_and_waiters_but_no_token() {
         );
         let permits = json!([{ "key": "acme", "permits_in_use": 3, "limit": 3, "waiting": 1 }]);
         assert_eq!(page("semaphore").await["keys"], permits);
-        assert_eq!(page("election").await["leader"][0]["holder"], "web-1");
     };
     tokio::select! {
         () = checks => {}

@@ -14,7 +14,7 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use redis_layers::lock::ConcurrencyLayer;
+use redis_layers::lock::{ConcurrencyLayer, HeldPermit};
 use redis_layers::{Key, OnFailure, OutboundLayer, Rejection, RejectionKind};
 use tokio::sync::Notify;
 use tonic::Code;
@@ -253,4 +253,41 @@ async fn clients_of_all_instances_wait_for_their_turn() {
         assert_eq!(body.unwrap().to_bytes(), "the upstream's own");
     }
     assert!(backend.keys().is_empty());
+}
+
+#[tokio::test]
+async fn an_upgraded_connection_keeps_the_permits_of_every_layer() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let backend = Backend::shared();
+    let upgrade = async |permit: HeldPermit, request: Request<Body>| {
+        tokio::spawn(async move {
+            let _permit = permit;
+            let socket = hyper::upgrade::on(request).await.unwrap();
+            let _ = hyper_util::rt::TokioIo::new(socket).read_u8().await;
+        });
+        let switching = Response::builder()
+            .status(101)
+            .header("upgrade", "websocket");
+        switching.body(Body::empty()).unwrap()
+    };
+    let inner = ConcurrencyLayer::new(&backend.connect().await, "inner", 9, Key::global());
+    let routes = Router::new().route("/", get(upgrade)).layer(inner);
+    let site = Site::axum(routes.layer(layer(&backend, 2).await)).await;
+    let connect = async || {
+        let mut socket = tokio::net::TcpStream::connect(site.address())
+            .await
+            .unwrap();
+        let head = "GET / HTTP/1.1\r\nhost: a\r\ntenant: a\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n";
+        socket.write_all(head.as_bytes()).await.unwrap();
+        let mut start = [0; 12];
+        socket.read_exact(&mut start).await.unwrap();
+        (socket, start.ends_with(b"101"))
+    };
+    let (first, second, third) = (connect().await, connect().await, connect().await);
+    assert_eq!((first.1, second.1, third.1), (true, true, false));
+    drop(first);
+    eventually("a permit is free", async || connect().await.1).await;
+    drop(second);
+    until_no_keys(&backend).await;
 }

@@ -6,6 +6,7 @@ use futures_util::StreamExt;
 use redis_layers::Redis;
 use redis_layers::lock::{Election, HeldLock, LeaderWatcher};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::*;
 use crate::support::soon;
@@ -37,6 +38,17 @@ fn leader_key(backend: &Backend) -> String {
     format!("{}:leader1:{NAME}:{{{NAME}}}", backend.prefix())
 }
 
+async fn until_listening(backend: &Backend, handles: usize) {
+    let ask = ("PUBSUB", "NUMSUB", leader_key(backend));
+    eventually("they listen", async || {
+        let counts = backend
+            .masters()
+            .map(|it| it.query::<(String, usize)>(&ask).1);
+        counts.sum::<usize>() == handles
+    })
+    .await;
+}
+
 async fn next_label(watcher: &mut LeaderWatcher) -> Option<String> {
     let leader = soon("a change", watcher.changed()).await.unwrap()?;
     leader.label().map(str::to_owned)
@@ -56,10 +68,7 @@ async fn a_leader_steps_down_at_shutdown_and_watchers_follow() {
     assert_eq!(next_label(&mut watcher).await.unwrap(), "first");
     let leader = observer.leader().await.unwrap().unwrap();
     assert_eq!(leader.fence(), first_term.fence());
-    eventually("the second stands", async || {
-        backend.try_query(("ZCARD", leader_key(&backend))).ok() == Some(4)
-    })
-    .await;
+    until_listening(&backend, 2).await;
 
     assert!(handles[0].shutdown(PATIENCE).await.is_complete());
     assert!(first_term.is_lost());
@@ -79,11 +88,10 @@ async fn a_candidate_that_does_not_lead_leaves_at_shutdown() {
     let term = leader.next_term().await;
     let redis = backend.connect().await;
     let follower = stand(&redis, "follower", LONG_LEASE);
-    let members = || backend.try_query(("ZCARD", leader_key(&backend))).ok();
-    eventually("it stands", async || members() == Some(4)).await;
+    until_listening(&backend, 1).await;
     assert!(redis.shutdown(PATIENCE).await.is_complete());
     assert_eq!(follower.running.await.unwrap().unwrap(), None);
-    assert_eq!((members(), term.is_lost()), (Some(2), false));
+    assert!(!term.is_lost());
 }
 
 #[tokio::test]
@@ -122,4 +130,55 @@ async fn a_term_is_announced_and_work_that_ends_gives_its_output() {
     let wrong = election.lease(Duration::ZERO);
     assert_eq!(kind(wrong.run(async |_| ()).await), ErrorKind::Config);
     assert_eq!(kind(wrong.validate()), ErrorKind::Config);
+}
+
+#[tokio::test]
+async fn an_idle_election_asks_once_a_lease_and_a_dead_leader_is_replaced() {
+    let backend = Backend::private().patient();
+    let dead_for = Duration::from_millis(2500);
+    let lease_ends = Instant::now() + dead_for;
+    backend.run((
+        "SET",
+        leader_key(&backend),
+        "x.1=dead 5",
+        "PX",
+        dead_for.as_millis() as u64,
+    ));
+    let mut candidate = stand(&backend.connect().await, "heir", LONG_LEASE);
+    let mut watcher = Election::new(&backend.connect().await, NAME)
+        .lease(LONG_LEASE)
+        .watch();
+    assert_eq!(next_label(&mut watcher).await.unwrap(), "dead");
+    let change = tokio::spawn(async move { while next_label(&mut watcher).await.is_none() {} });
+    until_listening(&backend, 2).await;
+
+    let before = backend.calls("evalsha");
+    tokio::time::sleep_until(lease_ends - Duration::from_millis(500)).await;
+    // Each of the two tries out announcing, and looks once more.
+    assert!(backend.calls("evalsha") - before <= 6);
+    candidate.next_term().await;
+    assert!(Instant::now() >= lease_ends);
+    change.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_candidate_polls_where_nothing_can_be_announced() {
+    let backend = Backend::private().patient();
+    backend.run(("ACL", "SETUSER", "default", "-publish"));
+    let mut leader = stand(&backend.connect().await, "leader", LONG_LEASE);
+    leader.next_term().await;
+    let mut heir = stand(&backend.connect().await, "heir", LONG_LEASE);
+    until_listening(&backend, 1).await;
+    leader.running.abort();
+    heir.next_term().await;
+}
+
+#[tokio::test]
+async fn an_unknown_error_does_not_end_an_election() {
+    let backend = Backend::private().patient();
+    backend.run(("HSET", leader_key(&backend), "of", "another program"));
+    let mut candidate = stand(&backend.connect().await, "only", LONG_LEASE);
+    eventually("it has tried again", async || backend.calls("type") >= 2).await;
+    backend.run(("DEL", leader_key(&backend)));
+    candidate.next_term().await;
 }

@@ -1,5 +1,6 @@
 //! Locks, with and without HTTP.
 
+mod clock;
 mod concurrency;
 mod cost;
 mod defaults;

@@ -343,3 +343,23 @@ fn last_event_id_is_read_as_clients_write_it() {
     assert_eq!(json, "\"1700000000000042\"");
     assert_eq!(serde_json::from_str::<MessageId>(&json).unwrap(), id);
 }
+
+#[tokio::test]
+async fn a_history_that_begins_again_at_an_earlier_time_is_heard_or_reported() {
+    let (backend, clock) = Backend::with_clock();
+    let [topic, _] = two_instances(&backend, |topic| topic).await;
+    let mut by_push = topic.subscribe().await.unwrap();
+    publish(&topic, 0..2).await;
+    expect(&mut by_push, 0..2).await;
+    let mut by_history = after(&topic, MessageId::ZERO).await;
+    expect(&mut by_history, 0..2).await;
+
+    clock.set_behind(Duration::from_secs(3600));
+    backend.run(("DEL", backend.keys()));
+    publish(&topic, 2..7).await;
+    expect(&mut by_push, 2..7).await;
+    expect_beyond_history(&mut by_history).await;
+    publish(&topic, 7..9).await;
+    expect(&mut by_push, 7..9).await;
+    expect(&mut by_history, 7..9).await;
+}

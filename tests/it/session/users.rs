@@ -7,7 +7,7 @@ use redis_layers::ErrorKind;
 use redis_layers::session::{Session, SessionLayer, Sessions, SignIn};
 
 use super::rig::*;
-use crate::support::{Admin, eventually};
+use crate::support::{Admin, Backend, eventually};
 
 async fn are_live<const N: usize>(layer: &SessionLayer, cookies: [&String; N]) -> Vec<bool> {
     join_all(cookies.map(async |cookie| user(layer, cookie).await.is_some())).await
@@ -167,4 +167,29 @@ async fn a_bad_user_or_label_is_refused() {
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
     }
     assert!(backend.keys().is_empty());
+}
+
+#[tokio::test]
+async fn the_newest_sign_in_lives_after_the_clock_has_stepped_back() {
+    let (backend, clock) = Backend::with_clock();
+    let layer = SessionLayer::new(&backend.connect().await).max_sessions_per_user(1);
+    let (mut ended, mut last) = (String::new(), sign_in(&layer, "", "ann").await);
+    for seconds in [2, 3600, 7200] {
+        clock.set_behind(Duration::from_secs(seconds));
+        // A device whose session was ended before the step still sends that cookie.
+        let next = sign_in(&layer, &ended, "ann").await;
+        assert_eq!(are_live(&layer, [&last, &next]).await, [false, true]);
+        ended = std::mem::replace(&mut last, next);
+    }
+}
+
+#[tokio::test]
+async fn an_id_is_rotated_after_the_clock_has_stepped_forwards() {
+    let (backend, clock) = Backend::with_clock();
+    let layer = SessionLayer::new(&backend.connect().await);
+    let cookie = sign_in(&layer, "", "ann").await;
+    assert_eq!(user(&layer, &cookie).await.unwrap(), "ann");
+    clock.set_ahead(Duration::from_secs(600));
+    let rotated = rotate(&layer, &cookie).await.cookie().unwrap();
+    assert_eq!(are_live(&layer, [&cookie, &rotated]).await, [false, true]);
 }

@@ -223,7 +223,10 @@ impl State {
             details.label = details.label.or(label);
             details.remember_for = details.remember_for.or(remember_for);
         }
-        let grant = config.sessions.begin_sign_in(&details.user).await?;
+        let grant = config
+            .sessions
+            .begin_sign_in(&details.user, config.max_per_user)
+            .await?;
         if self.user().is_some_and(|user| user != details.user) {
             self.fields.clear();
         }
