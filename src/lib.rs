@@ -29,6 +29,7 @@
 #![cfg_attr(
     not(all(
         feature = "axum08",
+        feature = "breaker",
         feature = "http-cache",
         feature = "idempotency",
         feature = "leaderboard",
@@ -40,7 +41,7 @@
     )),
     allow(dead_code, unused_imports, unused_macros)
 )]
-#![cfg_attr(not(test), warn(clippy::future_not_send))]
+#![cfg_attr(not(test), warn(clippy::future_not_send, clippy::disallowed_methods))]
 // On docs.rs, each item shows the feature that it needs.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -53,8 +54,8 @@ macro_rules! manual {
 
 /// `Debug` with chosen fields. A derived one would ask it of `T`, and could show users' values.
 macro_rules! debug_fields {
-    ($type:ident $(<$generic:ident>)?, |$it:ident| $($name:ident: $value:expr),* $(,)?) => {
-        impl$(<$generic>)? std::fmt::Debug for $type$(<$generic>)? {
+    ($type:ident $(<$($generic:ident),+>)?, |$it:ident| $($name:ident: $value:expr),* $(,)?) => {
+        impl$(<$($generic),+>)? std::fmt::Debug for $type$(<$($generic),+>)? {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 let $it = self;
                 f.debug_struct(stringify!($type))
@@ -74,14 +75,14 @@ macro_rules! lua {
 
 mod client;
 mod codec;
-mod compat;
 mod error;
 #[cfg(any(feature = "cache", feature = "session"))]
 mod hints;
-mod host;
+mod host_traits;
 mod lease;
 mod middleware;
 mod naming;
+mod runtime;
 mod shutdown;
 #[cfg(feature = "cache")]
 mod store;
@@ -90,6 +91,8 @@ mod waiters;
 
 #[cfg(feature = "bloom")]
 pub mod bloom;
+#[cfg(feature = "breaker")]
+pub mod breaker;
 #[cfg(feature = "cache")]
 pub mod cache;
 #[cfg(feature = "dashboard")]

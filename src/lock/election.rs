@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::locker::guard::HeldLock;
@@ -20,6 +20,7 @@ use super::locker::token::Mode;
 use crate::client::{Backoff, Event, KeyName, Keyspace, Listener, Redis, Script, Topic};
 use crate::error::{ErrorKind, Result};
 use crate::lease::held::{FOREVER, LeaseGuard};
+use crate::runtime::{sleep, timeout_at};
 use crate::shutdown::{Flush, Owner};
 use crate::telemetry::LogThrottle;
 

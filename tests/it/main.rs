@@ -28,7 +28,18 @@ mod together;
     feature = "pubsub",
     feature = "queue",
     feature = "rate-limit",
-    feature = "session",
+))]
+mod surroundings;
+
+#[cfg(all(
+    feature = "http-cache",
+    feature = "idempotency",
+    feature = "leaderboard",
+    feature = "lock",
+    feature = "pubsub",
+    feature = "queue",
+    feature = "rate-limit",
+    feature = "tower-sessions015",
 ))]
 mod overload;
 
@@ -42,6 +53,8 @@ mod shards;
 
 #[cfg(feature = "bloom")]
 mod bloom;
+#[cfg(feature = "breaker")]
+mod breaker;
 #[cfg(feature = "cache")]
 mod cache;
 #[cfg(feature = "dashboard")]

@@ -10,9 +10,9 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream, stream};
 use redis::{BasicAuth, RedisResult, StreamingCredentialsProvider};
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
 
 use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::runtime::{sleep, timeout};
 
 /// For credentials that do not say when they expire.
 const DEFAULT_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
@@ -135,6 +135,10 @@ impl CredentialsCache {
             (Err(failure), None) => Err(failure),
             _ => Ok(latest.version),
         }
+    }
+
+    pub(crate) fn password_is(&self, test: impl Fn(&str) -> bool) -> bool {
+        (self.latest.borrow().credentials.as_ref()).is_some_and(|it| test(&it.password))
     }
 
     /// Waits for credentials to replace those of `version`, which Redis refused.

@@ -12,13 +12,13 @@ use std::time::Duration;
 use futures_util::future::{join, join_all};
 use redis::Value;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
 
 use super::routes::{ALL_SLOTS, Topology, most_hopeful};
 use super::sentinel_poll::{Opinion, Sentinel};
 use crate::client::connection::address::Address;
 use crate::client::connection::connector::Connector;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{sleep, timeout};
 
 /// How long the first answer waits for the other Sentinels', in case it is the stale one.
 const FIRST_ANSWERS_WAIT: Duration = Duration::from_millis(200);
@@ -163,7 +163,7 @@ async fn is_replica(topology: &Topology, address: &Address) -> Result<bool> {
     let Some(template) = topology.template() else {
         return Ok(false);
     };
-    let connector = Connector::new(template.at(address), topology.config);
+    let connector = Connector::new(template.at(address), topology.config, &topology.home);
     let mut connection = connector.connect().await?;
     let role = redis::cmd("ROLE");
     let role = connector

@@ -57,7 +57,7 @@ admitting_service!(
 #[derive(Clone, Debug, Default)]
 pub struct HeldPermit(SmallVec<[HeldLock; 1]>);
 
-crate::compat::axum_extractor!(
+crate::host_traits::axum_extractor!(
     HeldPermit,
     "the request has no permit: add a `ConcurrencyLayer` to this route, or extract \
      `Option<HeldPermit>` where `skip_if` lets requests through"
@@ -118,7 +118,7 @@ impl ConcurrencyLayer {
     ) -> Self
     where
         F: Future<Output = Result<Option<u32>, E>> + Send + 'static,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         let look_up = move |request: &Parts| {
             let limit = look_up(request);

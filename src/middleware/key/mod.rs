@@ -1,6 +1,11 @@
 //! What a layer counts, locks or caches by.
+//!
+//! A key is read from the request's head (`head`, `client_ip`), or is `awaited` first: a lookup, or
+//! the body's `content`. What may be a secret becomes a digest. `stored` finds the same name for a
+//! key that the application gives as text.
 
 mod awaited;
+mod client_ip;
 mod content;
 mod head;
 mod stored;
@@ -8,21 +13,22 @@ mod stored;
 mod tests;
 
 use std::borrow::Cow;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::Write;
 use std::sync::Arc;
 
 use awaited::Awaited;
-pub(crate) use awaited::{await_keys, lookup_failed, pending_keys};
 use http::HeaderValue;
 use http::header::WWW_AUTHENTICATE;
 use http::request::Parts;
 
-use super::client_ip::ClientIp;
 use super::rejection::{Rejection, RejectionKind};
 use crate::client::digest;
 use crate::error::Error;
 use crate::naming::{Hiding, StoredKey};
+
+pub(crate) use awaited::{await_keys, pending_keys};
+pub use client_ip::{ClientIp, PeerAddr};
 
 /// The part of a request that a layer counts, locks or caches by.
 ///
@@ -350,8 +356,4 @@ fn unauthorized(lack: &Rejection, challenge: &HeaderValue) -> NoKey {
     NoKey::Refused(rejection.with_headers(vec![(WWW_AUTHENTICATE, challenge.clone())]))
 }
 
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Key").finish_non_exhaustive()
-    }
-}
+debug_fields!(Key, |_it|);
