@@ -1,6 +1,7 @@
 //! The locker, its options, and the ways in which it takes a lock.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -15,6 +16,7 @@ use crate::lease::Kind;
 use crate::lease::held::{DEFAULT_LEASE, FOREVER, Grant, Granted, LEASES, Watchdog, take_together};
 use crate::lease::line::{self, Lines, TicketGuard};
 use crate::naming::{Hiding, LayerKeys, Names, other_spelling};
+use crate::runtime::sleep;
 
 pub(crate) static LOCK: Kind = Kind {
     script: Script::new(lua!("lock/lua/lock.lua")),
@@ -46,11 +48,13 @@ const MAX_LABEL_BYTES: usize = 128;
 pub struct Locker {
     servers: Servers,
     pub(crate) watchdog: Arc<Watchdog>,
-    lease: Duration,
+    pub(crate) lease: Duration,
     pub(crate) max_hold: Option<Duration>,
     pub(crate) layer_keys: Arc<LayerKeys>,
     min_replicas: Option<(u32, Duration)>,
     label: Option<Arc<str>>,
+    /// Set once a fence has shown that Redis counts microseconds.
+    has_fine_clock: Arc<AtomicBool>,
 }
 
 #[derive(Clone)]
@@ -105,6 +109,7 @@ impl Locker {
             max_hold: None,
             min_replicas: None,
             label: None,
+            has_fine_clock: Arc::default(),
         }
     }
 
@@ -258,6 +263,7 @@ impl Locker {
             Servers::One(store, replication) => {
                 let mut ticket = enter(store);
                 let grant = line::acquire(&mut ticket, wait).await?;
+                self.let_clock_pass(&grant, mode).await;
                 if grant.has_waited {
                     ticket.ticket.extend_token(&token::timestamp());
                 }
@@ -276,6 +282,19 @@ impl Locker {
             }
         };
         Ok(granted)
+    }
+
+    /// Dragonfly's clock counts milliseconds. A lock that came free within one would give its fence again.
+    async fn let_clock_pass(&self, grant: &Grant, mode: Mode) {
+        if self.has_fine_clock.load(Relaxed) {
+            return;
+        }
+        // Other fences may be one more than an earlier one, and so say nothing of the clock.
+        if !grant.has_waited && mode == Mode::Exclusive && !grant.fence.is_multiple_of(1000) {
+            self.has_fine_clock.store(true, Relaxed);
+        } else if grant.fence.is_multiple_of(1000) {
+            Box::pin(sleep(Duration::from_millis(1))).await;
+        }
     }
 
     pub(crate) fn check_options(&self) -> Result<()> {
