@@ -46,11 +46,13 @@ for step = 1, #KEYS do
       fence_text = format('%d', now_us)
     end
     if lease ~= known_lease then known_lease, lease_text = lease, format('%d', lease) end
-    if not is_cluster then
+    -- `NX` alone will not do: Kvrocks lets it replace a line.
+    if call('EXISTS', key) == 1 then
+      break
+    elseif not is_cluster then
       local taken = redis.pcall('SET', key, token .. ' ' .. fence_text, 'NX', 'PX', lease_text)
       if not (taken and taken.ok) then break end
-    elseif call('EXISTS', key) == 0
-      and redis.pcall('ZADD', key, fence_text, token, format('%d', -(now + lease)), '~' .. token) == 2 then
+    elseif redis.pcall('ZADD', key, fence_text, token, format('%d', -(now + lease)), '~' .. token) == 2 then
       call('PEXPIRE', key, lease_text)
     else
       break
@@ -198,6 +200,9 @@ local function is_out_of_memory(reply)
 end
 
 local function take_as_string(key, token, lease)
+  if redis.call('EXISTS', key) == 1 then
+    return false
+  end
   local value = token .. new_fence
   local reply = redis.pcall('SET', key, value, 'NX', 'PX', lease)
   if is_out_of_memory(reply) then
