@@ -29,6 +29,7 @@
 #![cfg_attr(
     not(all(
         feature = "axum08",
+        feature = "breaker",
         feature = "http-cache",
         feature = "idempotency",
         feature = "leaderboard",
@@ -40,7 +41,7 @@
     )),
     allow(dead_code, unused_imports, unused_macros)
 )]
-#![cfg_attr(not(test), warn(clippy::future_not_send))]
+#![cfg_attr(not(test), warn(clippy::future_not_send, clippy::disallowed_methods))]
 // On docs.rs, each item shows the feature that it needs.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -81,6 +82,7 @@ mod host_traits;
 mod lease;
 mod middleware;
 mod naming;
+mod runtime;
 mod shutdown;
 #[cfg(feature = "cache")]
 mod store;
@@ -89,6 +91,8 @@ mod waiters;
 
 #[cfg(feature = "bloom")]
 pub mod bloom;
+#[cfg(feature = "breaker")]
+pub mod breaker;
 #[cfg(feature = "cache")]
 pub mod cache;
 #[cfg(feature = "dashboard")]

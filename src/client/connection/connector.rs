@@ -8,13 +8,12 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use redis::aio::{AsyncPushSender, ConnectionLike, MultiplexedConnection};
 use redis::{RedisError, RedisResult};
-use tokio::time::timeout;
 
 use super::address::Address;
 use super::handshake::{Pushes, Target};
-use crate::client::config::credentials::CredentialsCache;
 use crate::client::failure;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{Home, timeout};
 
 /// A handshake takes several round trips, so it gets longer than a short operation deadline.
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -50,14 +49,16 @@ pub(crate) struct Connector {
     /// The server's address, for errors and metrics.
     pub(crate) label: Arc<str>,
     pub(crate) config: Config,
+    pub(crate) home: Home,
 }
 
 impl Connector {
-    pub(crate) fn new(target: Target, config: Config) -> Self {
+    pub(crate) fn new(target: Target, config: Config, home: &Home) -> Self {
         Self {
             label: target.server.addr().to_string().into(),
             source: Source::Url(target),
             config,
+            home: home.clone(),
         }
     }
 
@@ -65,6 +66,7 @@ impl Connector {
         pool: bb8::Pool<RedisConnectionManager>,
         subscriber: Option<Target>,
         config: Config,
+        home: &Home,
     ) -> Self {
         Self {
             source: Source::Pool {
@@ -74,6 +76,7 @@ impl Connector {
             },
             label: "the application's pool".into(),
             config,
+            home: home.clone(),
         }
     }
 
@@ -105,7 +108,11 @@ impl Connector {
         self.config.timeout.max(MIN_CONNECT_TIMEOUT)
     }
 
-    pub(crate) async fn connect(&self) -> Result<MultiplexedConnection> {
+    pub(crate) fn connect(&self) -> BoxFuture<'_, Result<MultiplexedConnection>> {
+        self.home.within(|| self.connect_here()).boxed()
+    }
+
+    async fn connect_here(&self) -> Result<MultiplexedConnection> {
         match &self.source {
             Source::Url(target) => self.open(target, None).await,
             // A connection that the pool also lends out could be blocked by its borrower.
@@ -137,7 +144,8 @@ impl Connector {
                 "a bb8 pool cannot open subscriptions: also pass the server's URL to `RedisBuilder::subscriber_url`",
             ));
         };
-        self.open(target, Some(&(Arc::new(pushes) as _))).await
+        let pushes = Arc::new(pushes) as _;
+        self.home.within(|| self.open(target, Some(&pushes))).await
     }
 
     /// Waits for a reply on a connection that no `Node` watches over. It only asks, so a failure
@@ -181,15 +189,29 @@ impl Connector {
                     )));
                 }
             }
-            opened.map_err(|cause| self.cannot_connect(cause, credentials))
+            opened.map_err(|cause| self.cannot_connect(cause, target))
         }
         .boxed()
     }
 
-    fn cannot_connect(&self, cause: RedisError, credentials: Option<&CredentialsCache>) -> Error {
-        let may_rotate = credentials.is_some() && failure::is_denied(&cause);
-        let error = failure::cannot_connect(&self.label, cause);
-        if !may_rotate {
+    fn cannot_connect(&self, cause: RedisError, target: &Target) -> Error {
+        let is_denied = failure::is_denied(&cause);
+        let mut error = failure::cannot_connect(&self.label, cause);
+        let provided = target.access.credentials.as_ref();
+        let is_padded = |password: &str| password.trim() != password;
+        let has_padding = match provided {
+            Some(credentials) => credentials.password_is(is_padded),
+            None => target
+                .server
+                .redis_settings()
+                .password()
+                .is_some_and(is_padded),
+        };
+        if is_denied && has_padding {
+            let message = "the password begins or ends with a space or a line break";
+            error = Error::caused_by(error.kind(), message, error);
+        }
+        if !is_denied || provided.is_none() {
             return error;
         }
         // The provider's next answer may be right.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::definition::{Definition, MissedTicks};
 use super::rewind::rewind;
@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::queue::limits::Limits;
 use crate::queue::produce::enqueue::ENQUEUES_METRIC;
 use crate::queue::store::{MAX_MOVED_BYTES, QueueStore};
+use crate::runtime::timeout;
 use crate::telemetry::{self, LogThrottle};
 
 static READ: Script = Script::new(lua!("queue/lua/schedule/read.lua"));

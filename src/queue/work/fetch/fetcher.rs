@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::TryFutureExt;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::in_transit::{Deliveries, Delivery};
@@ -18,6 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::queue::blocking::{BlockingFailures, MAX_BLOCK};
 use crate::queue::schedule::ticker::Ticker;
 use crate::queue::work::consumer::{Consumer, Mode, Sweep, Tending};
+use crate::runtime::{sleep, sleep_until};
 use crate::telemetry::LogThrottle;
 
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(5);

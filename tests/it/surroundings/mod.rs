@@ -1,0 +1,5 @@
+//! What a handle cannot choose: the application's runtimes, and the host of its Redis.
+
+mod hosts;
+mod runtimes;
+mod uses;
