@@ -289,7 +289,7 @@ uses! {
     topic: Some("RESP3 pushes"),
     watched_value: None,
     list: None,
-    plain_jobs: None,
-    tracked_jobs: None,
-    schedule: None,
+    plain_jobs: Some("XTRIM MINID ~"),
+    tracked_jobs: Some("XTRIM MINID ~"),
+    schedule: Some("XTRIM MINID ~"),
 }
