@@ -3,9 +3,12 @@
 use std::cell::Cell;
 use std::error::Error as StdError;
 use std::fmt;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use pin_project_lite::pin_project;
 use tokio::task::JoinError;
 use tower_service::Service;
 
@@ -71,6 +74,50 @@ where
 
     fn call(&mut self, job: Job<T>) -> F {
         (self.0)(job)
+    }
+}
+
+/// A handler without its type, so that a worker is compiled once for all handlers of a job type.
+pub(crate) type AnyHandler<T> =
+    Box<dyn Service<Job<T>, Response = (), Error = BoxError, Future = Handling> + Send>;
+
+pub(crate) type Handling = BoxFuture<'static, Result<(), BoxError>>;
+
+pin_project! {
+    /// Wraps a service and its futures. Unlike `map`, it keeps a future until it is dropped itself.
+    pub(super) struct Erased<S> {
+        #[pin]
+        pub(super) inner: S,
+    }
+}
+
+impl<T, S> Service<Job<T>> for Erased<S>
+where
+    S: Service<Job<T>, Error: Into<BoxError>, Future: Send + 'static>,
+{
+    type Response = ();
+    type Error = BoxError;
+    type Future = Handling;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.inner.poll_ready(cx).map_err(Into::into)
+    }
+
+    fn call(&mut self, job: Job<T>) -> Handling {
+        let inner = self.inner.call(job);
+        Box::pin(Erased { inner })
+    }
+}
+
+impl<F: Future<Output = Result<R, E>>, R, E: Into<BoxError>> Future for Erased<F> {
+    type Output = Result<(), BoxError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project()
+            .inner
+            .poll(cx)
+            .map_ok(drop)
+            .map_err(Into::into)
     }
 }
 

@@ -7,13 +7,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
 use super::consumer::Consumer;
 use super::fetch::pump::take_jobs;
 #[cfg(feature = "rate-limit")]
 use super::fetch::throttle::Throttle;
-use super::handler::Handler;
+use super::handler::{AnyHandler, Erased, Handler};
 use super::job::Job;
 use super::roster::RosterEntry;
 use super::run::start::Runner;
@@ -172,17 +173,26 @@ impl<T: Send + 'static> Worker<T> {
             Arc::clone(&self.group.store.name),
             Arc::clone(&self.group.name),
         );
-        let ended = self.serve(handler.into_service(), shutdown).await;
+        let inner = handler.into_service();
+        let is_asked = CancellationToken::new();
+        let serving = self.serve(Box::new(Erased { inner }), is_asked.clone());
+        let asking = async {
+            shutdown.await;
+            is_asked.cancel();
+            pending().await
+        };
+        let ended = tokio::select! {
+            biased;
+            never = asking => never,
+            ended = serving.boxed() => ended,
+        };
         // A worker is often spawned, and nobody then sees its result.
         ended.inspect_err(|error| {
             tracing::error!(queue = &*queue, group = &*group, %error, "a worker has stopped");
         })
     }
 
-    async fn serve<S>(self, service: S, shutdown: impl Future) -> Result<()>
-    where
-        S: Service<Job<T>, Error: Into<BoxError>, Future: Send> + Send + 'static,
-    {
+    async fn serve(self, service: AnyHandler<T>, shutdown: CancellationToken) -> Result<()> {
         let Self {
             group,
             config,
@@ -196,7 +206,10 @@ impl<T: Send + 'static> Worker<T> {
         let runner = Arc::new(Runner::new(consumer, queue.codec, service));
 
         let countdown = async {
-            runner.stopping.run_until_cancelled(shutdown).await;
+            runner
+                .stopping
+                .run_until_cancelled(shutdown.cancelled())
+                .await;
             runner.stopping.cancel();
             sleep(shutdown_timeout).await;
             runner.out_of_time.cancel();

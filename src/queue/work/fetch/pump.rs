@@ -10,25 +10,22 @@ use futures_util::FutureExt;
 use tokio::sync::{Notify, RwLock};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use tower_service::Service;
 
 use super::fetcher::Fetcher;
 use super::room::Capacity;
-use crate::error::{BoxError, Result};
+use crate::error::Result;
 use crate::lease::trusted_until;
 use crate::queue::schedule::ticker::Ticker;
-use crate::queue::work::job::Job;
 use crate::queue::work::run::start::{Runner, Slot};
 
-pub(crate) async fn take_jobs<T, S>(
-    runner: &Arc<Runner<T, S>>,
+pub(crate) async fn take_jobs<T>(
+    runner: &Arc<Runner<T>>,
     ticker: &Ticker,
     upkeep_is_due: &Notify,
     reads: &mut JoinSet<()>,
 ) -> Result<()>
 where
     T: Send + 'static,
-    S: Service<Job<T>, Error: Into<BoxError>, Future: Send> + Send + 'static,
 {
     let (slots, is_always_ready) = (&runner.slots, runner.consumer().config.is_always_ready);
     let starting = Arc::new(RwLock::new(()));

@@ -9,12 +9,11 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-use tower_service::Service;
 
 use super::report::{JobOutcome, Verdict};
 use super::start::{Runner, Slot};
 use crate::client::retry;
-use crate::error::{BoxError, Error, Result};
+use crate::error::{Error, Result};
 use crate::lease::keep_alive;
 use crate::queue::job::id::JobId;
 use crate::queue::job::trace::{end_job_span, job_span};
@@ -37,10 +36,9 @@ pub(crate) struct RunningJob {
     verdict: Option<Verdict>,
 }
 
-impl<T, S> Runner<T, S>
+impl<T> Runner<T>
 where
     T: Send + 'static,
-    S: Service<Job<T>, Error: Into<BoxError>, Future: Send> + Send + 'static,
 {
     /// Sees the jobs of one read through. `unreported` has a permit for each.
     pub(crate) async fn run_all(

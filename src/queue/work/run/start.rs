@@ -16,11 +16,11 @@ use tower_service::Service;
 use super::report::Verdict;
 use crate::client::Batcher;
 use crate::codec::Codec;
-use crate::error::{BoxError, Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 use crate::queue::job::encoding;
 use crate::queue::work::consumer::Consumer;
 use crate::queue::work::fetch::room::Slots;
-use crate::queue::work::handler::{failed, reason};
+use crate::queue::work::handler::{AnyHandler, Handling, failed, reason};
 use crate::queue::work::job::Job;
 use crate::runtime::sleep_until;
 use crate::telemetry::{self, LogThrottle};
@@ -39,10 +39,10 @@ pub(crate) struct Slot {
 }
 
 /// What the jobs of one running worker share.
-pub(crate) struct Runner<T, S> {
+pub(crate) struct Runner<T> {
     pub(super) reports: Batcher<Consumer>,
     codec: Arc<dyn Codec<T>>,
-    service: Mutex<S>,
+    service: Mutex<AnyHandler<T>>,
     pub(crate) slots: Slots,
     /// Set whenever the service is found not to be ready.
     pub(crate) was_full: AtomicBool,
@@ -55,12 +55,15 @@ pub(crate) struct Runner<T, S> {
     pub(super) log: LogThrottle,
 }
 
-impl<T, S> Runner<T, S>
+impl<T> Runner<T>
 where
     T: Send + 'static,
-    S: Service<Job<T>, Error: Into<BoxError>, Future: Send> + Send + 'static,
 {
-    pub(crate) fn new(consumer: Consumer, codec: Arc<dyn Codec<T>>, service: S) -> Self {
+    pub(crate) fn new(
+        consumer: Consumer,
+        codec: Arc<dyn Codec<T>>,
+        service: AnyHandler<T>,
+    ) -> Self {
         Self {
             slots: Slots::new(&consumer.config),
             reports: Batcher::new(&consumer.store.redis.clone(), consumer),
@@ -128,7 +131,7 @@ where
             Ok(_) => {
                 (tracking.and_then(|it| it.take_result())).map_or(Verdict::Done, Verdict::DoneWith)
             }
-            Err(error) => failed(&*error.into()),
+            Err(error) => failed(&*error),
         }
     }
 
@@ -137,7 +140,7 @@ where
         job: Job<T>,
         deadline: Option<Instant>,
         trusted_until: Instant,
-    ) -> Option<(S::Future, Instant)> {
+    ) -> Option<(Handling, Instant)> {
         let mut service = self.ready_service(deadline).await?;
         // The process can stall at any point, so this is the last thing before the handler.
         let start = Some(Instant::now()).filter(|now| *now < trusted_until)?;
@@ -153,7 +156,7 @@ where
     pub(crate) async fn ready_service(
         &self,
         deadline: Option<Instant>,
-    ) -> Option<MutexGuard<'_, S>> {
+    ) -> Option<MutexGuard<'_, AnyHandler<T>>> {
         let mut service = self.service.lock().await;
         // That includes a failure of the service.
         if self.stopping.is_cancelled() {
@@ -185,7 +188,7 @@ where
     }
 
     /// False if the service has failed.
-    fn poll_ready(&self, service: &mut S, cx: &mut Context<'_>) -> Poll<bool> {
+    fn poll_ready(&self, service: &mut AnyHandler<T>, cx: &mut Context<'_>) -> Poll<bool> {
         match service.poll_ready(cx) {
             Poll::Ready(Ok(())) => Poll::Ready(true),
             Poll::Ready(Err(cause)) => {
