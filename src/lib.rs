@@ -130,6 +130,9 @@ pub use middleware::{
 };
 pub use shutdown::ShutdownReport;
 
+#[cfg(feature = "breaker")]
+#[doc(no_inline)]
+pub use breaker::BreakerLayer;
 #[cfg(feature = "http-cache")]
 #[doc(no_inline)]
 pub use http_cache::CacheLayer;

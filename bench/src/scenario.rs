@@ -54,6 +54,7 @@ pub enum Scenario {
     Memory(Algorithm),
     Messages(Transport),
     Jobs(jobs::Measure),
+    Breaker { has_rate: bool },
     Leaderboard,
     Bounds { is_frozen: bool },
     Subscriptions,
@@ -99,6 +100,9 @@ impl Scenario {
         all.extend(ALGORITHMS.map(|(name, kind)| (format!("memory_{name}"), Self::Memory(kind))));
         all.extend(TRANSPORTS.map(|(name, kind)| (name.into(), Self::Messages(kind))));
         all.extend(jobs::Measure::ALL.map(|(name, it)| (format!("jobs_{name}"), Self::Jobs(it))));
+        for (name, has_rate) in [("breaker_in_a_row", false), ("breaker_rate", true)] {
+            all.push((name.into(), Self::Breaker { has_rate }));
+        }
         all.push(("leaderboard".into(), Self::Leaderboard));
         for (name, is_frozen) in [("bounds_keys", false), ("bounds_frozen", true)] {
             all.push((name.into(), Self::Bounds { is_frozen }));
@@ -124,6 +128,7 @@ impl Scenario {
             Self::Memory(algorithm) => direct::memory(algorithm).await,
             Self::Messages(transport) => direct::messages(transport, effort).await,
             Self::Jobs(measure) => jobs::jobs(measure, effort).await,
+            Self::Breaker { has_rate } => direct::breaker(has_rate, effort).await,
             Self::Leaderboard => direct::leaderboard(effort.for_lone_calls(Link::Loopback)).await,
             Self::Bounds { is_frozen } => direct::bounds(is_frozen).await,
             Self::Subscriptions => direct::subscriptions().await,

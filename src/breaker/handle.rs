@@ -136,7 +136,7 @@ impl Breaker {
         Ok(())
     }
 
-    async fn operate(
+    pub(super) async fn operate(
         &self,
         name: &'static str,
         key: &KeyName,

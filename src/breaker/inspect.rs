@@ -1,7 +1,7 @@
 //! Reads and forces keys by their names as Redis has them.
 
-use super::{Breaker, BreakerStatus};
 use super::fleet::Operation;
+use super::{Breaker, BreakerStatus};
 use crate::client::KeyName;
 use crate::error::{Error, Result};
 
@@ -15,7 +15,8 @@ impl Breaker {
     }
 
     pub(crate) async fn stored_status(&self, stored: &str) -> Result<BreakerStatus> {
-        self.operate("status", &self.stored_key(stored)?, Operation::Report).await
+        self.operate("status", &self.stored_key(stored)?, Operation::Report)
+            .await
     }
 
     /// `None` resets it.

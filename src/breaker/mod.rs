@@ -2,13 +2,18 @@
 
 // The `handle` gives a call a `permit`, by what the `fleet` room knows of its key. The call's outcome
 // goes back there, and `rules` say when it opens the key. Operators read a `status`, or force one.
+// The `layer` does all this for requests.
 
 mod fleet;
 mod handle;
+#[cfg(feature = "dashboard")]
+mod inspect;
+mod layer;
 mod permit;
 mod rules;
 mod status;
 
 pub use handle::Breaker;
+pub use layer::{BreakerLayer, BreakerService};
 pub use permit::{Admission, BreakerPermit};
 pub use status::{BreakerState, BreakerStatus};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::address::action::{Action, Done};
 use super::census::Census;
 use super::pages::spellings;
+use crate::breaker::Breaker;
 use crate::cache::Cache;
 use crate::error::{Error, ErrorKind, Result};
 use crate::http_cache::{CacheLayer, ResponseCache};
@@ -68,6 +69,17 @@ pub(super) async fn perform(
                     .unwrap_or_else(|| gone("the key has nothing in use"))),
                 counters => Ok((Done::Reset, counters)),
             }
+        }
+        Action::ForceOpen { name, key } | Action::ForceClosed { name, key } => {
+            let is_open = matches!(action, Action::ForceOpen { .. });
+            Breaker::new(redis, name)
+                .force_stored(key, Some(is_open))
+                .await?;
+            Ok((Done::Forced, 1))
+        }
+        Action::ResetBreaker { name, key } => {
+            Breaker::new(redis, name).force_stored(key, None).await?;
+            Ok((Done::Closed, 1))
         }
         Action::Purge { pattern, name, key } => {
             match AnyCache::new(inspector, *pattern, name)? {

@@ -39,12 +39,15 @@ pub enum Pattern {
     Watched,
     /// The history of a resumable topic.
     Topic,
+    /// A [`Breaker`](crate::breaker::Breaker), or its layer.
+    Breaker,
 }
 
 const KINDS: &[(&str, Pattern)] = &[
     ("queue1", Pattern::Queue),
     ("list1", Pattern::ListQueue),
     ("rate1", Pattern::RateLimit),
+    ("breaker1", Pattern::Breaker),
     ("lock1", Pattern::Lock),
     ("redlock1", Pattern::Redlock),
     ("semaphore1", Pattern::Semaphore),

@@ -45,6 +45,8 @@ pub enum RejectionKind {
     Internal,
     /// The request does not say who sends it: 401, `UNAUTHENTICATED`.
     Unauthenticated,
+    /// The calls for this key keep failing, so its circuit breaker is open: 503, `UNAVAILABLE`.
+    BreakerOpen,
 }
 
 impl RejectionKind {
@@ -53,7 +55,7 @@ impl RejectionKind {
             Self::RateLimited => (StatusCode::TOO_MANY_REQUESTS, 8),
             Self::Busy | Self::SessionEnded => (StatusCode::CONFLICT, 10),
             Self::Lost => (StatusCode::SERVICE_UNAVAILABLE, 10),
-            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, 14),
+            Self::Unavailable | Self::BreakerOpen => (StatusCode::SERVICE_UNAVAILABLE, 14),
             Self::InvalidRequest => (StatusCode::BAD_REQUEST, 3),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, 11),
             Self::PayloadMismatch => (StatusCode::UNPROCESSABLE_ENTITY, 9),

@@ -40,7 +40,11 @@ pub async fn breaker(has_rate: bool, effort: Effort) -> Result<Samples> {
         let added = micros_a_call(ours.clone()).await? - micros_a_call(bare).await?;
         let after = store.usage().await?;
         samples.push(Side::Ours, "added_us", added);
-        samples.push(Side::Ours, "redis_us", (after.cpu_us - before.cpu_us) / f64::from(CALLS));
+        samples.push(
+            Side::Ours,
+            "redis_us",
+            (after.cpu_us - before.cpu_us) / f64::from(CALLS),
+        );
         samples.push(Side::Ours, "reads", after.reads_since(&before));
 
         let mut delays = Vec::new();
@@ -64,7 +68,9 @@ async fn micros_a_call<B>(
 ) -> Result<f64> {
     let start = Instant::now();
     for serial in 0..CALLS {
-        let request = Request::get("/").header(KEY_HEADER, serial % KEYS).body(())?;
+        let request = Request::get("/")
+            .header(KEY_HEADER, serial % KEYS)
+            .body(())?;
         let status = service.ready().await?.call(request).await?.status();
         ensure!(status.is_success(), "a healthy call got {status}");
     }

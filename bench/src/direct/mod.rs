@@ -1,6 +1,7 @@
 //! Scenarios that call the library without HTTP.
 
 mod bounds;
+mod breaker;
 mod contention;
 mod leaderboard;
 mod limiter;
@@ -10,6 +11,7 @@ use anyhow::Result;
 use tokio::task::JoinSet;
 
 pub use bounds::{Weighed, bounds, subscriptions, weigh};
+pub use breaker::breaker;
 pub use contention::{Contended, contention};
 pub use leaderboard::{LEADERBOARD_QUERIES, leaderboard};
 pub use limiter::{lone_call, memory};

@@ -116,6 +116,17 @@ const TABLES: &[Table] = &[
         ],
     },
     Table {
+        title: "A circuit breaker's cost for a healthy call, and how soon an opening is known elsewhere",
+        shows: |scenario| matches!(scenario, Scenario::Breaker { .. }),
+        columns: &[
+            ("Added µs", "ours_added_us"),
+            ("Redis CPU µs", "ours_redis_us"),
+            ("Round trips in 200,000 calls", "ours_reads"),
+            ("Known after, ms", "ours_learnt_ms"),
+            ("At worst", "ours_latest_ms"),
+        ],
+    },
+    Table {
         title: "Resident bytes for each idle subscription",
         shows: |scenario| matches!(scenario, Scenario::Subscriptions),
         columns: &[("Bytes", "subscription_bytes")],

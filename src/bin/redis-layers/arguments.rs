@@ -73,6 +73,11 @@ pub(crate) enum Request {
         name: Option<String>,
         key: Option<String>,
     },
+    /// List the circuit breakers, or show the keys of one
+    Breakers {
+        name: Option<String>,
+        key: Option<String>,
+    },
     /// List the locks, semaphores and elections, or show who holds one
     Locks {
         name: Option<String>,
@@ -146,6 +151,9 @@ impl Request {
             ],
             Self::Limiters { name, key } => {
                 page(["limiters", "limiter"], name, [("key", key.as_deref())])
+            }
+            Self::Breakers { name, key } => {
+                page(["breakers", "breaker"], name, [("key", key.as_deref())])
             }
             Self::Locks { name, key, kind } => {
                 let more = [("pattern", Some(kind.pattern())), ("key", key.as_deref())];

@@ -23,6 +23,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::rules::Rules;
 use crate::client::{KeyName, Keyspace, Redis};
+use crate::error::Error;
 use crate::naming::LayerKeys;
 
 /// A prober that dies is replaced after this long.
@@ -56,6 +57,17 @@ impl Fleet {
     }
 
     pub(super) async fn circuit(&self, key: &KeyName) -> Arc<Circuit> {
+        self.load().await;
+        self.mirror.circuit(key)
+    }
+
+    /// Why Redis cannot be asked, if the last try failed.
+    pub(super) async fn outage(&self) -> Option<Error> {
+        self.load().await;
+        self.mirror.outage()
+    }
+
+    async fn load(&self) {
         if !self.mirror.is_loaded() {
             self.courier.get_or_init(|| {
                 let is_unused = CancellationToken::new();
@@ -66,7 +78,6 @@ impl Fleet {
             Box::pin(self.wait_for(self.mirror.loading.clone())).await;
             self.mirror.note_loaded();
         }
-        self.mirror.circuit(key)
     }
 
     /// Makes a change that did not go through the courier known here, ahead of its announcement.

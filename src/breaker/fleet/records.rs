@@ -131,7 +131,7 @@ pub(crate) struct Records {
     pub(crate) redis: Redis,
     pub(crate) name: Arc<str>,
     /// Names the records that say more than a missing one would. All are in its slot.
-    list: KeyName,
+    pub(crate) list: KeyName,
     pub(super) channel: KeyName,
     clock: Mutex<Option<Sighting>>,
 }

@@ -53,10 +53,13 @@ where
             return ResponseFuture::inner(self.inner.call(Request::from_parts(request, body)));
         }
         let checked = self.layer.check().map_err(Rejection::from);
-        let key = match checked.and_then(|()| config.key.extract_stored(&mut request, Hiding::Named)) {
-            Ok(key) => config.breaker.fleet.records().key(&key.name),
-            Err(rejection) => return ResponseFuture::ready(config.options.reject(&request, rejection)),
-        };
+        let key =
+            match checked.and_then(|()| config.key.extract_stored(&mut request, Hiding::Named)) {
+                Ok(key) => config.breaker.fleet.records().key(&key.name),
+                Err(rejection) => {
+                    return ResponseFuture::ready(config.options.reject(&request, rejection));
+                }
+            };
         let passed = request.extensions.get_or_insert_default::<Passed>();
         if passed.0.contains(&key) {
             return ResponseFuture::inner(self.inner.call(Request::from_parts(request, body)));

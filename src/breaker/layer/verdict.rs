@@ -57,7 +57,9 @@ impl Config {
     /// `None` if the call does not count.
     fn has_failed(&self, head: &response::Parts, trailers: Option<&HeaderMap>) -> Option<bool> {
         let rejection = head.extensions.get::<Rejection>();
-        let cause = rejection.map(|it| it as _).or_else(|| host::status_cause(&head.extensions));
+        let cause = rejection
+            .map(|it| it as _)
+            .or_else(|| host::status_cause(&head.extensions));
         let code = grpc::code(trailers.unwrap_or(&head.headers));
         if cause.is_some_and(is_own) || code == Some(GRPC_CANCELLED) {
             return None;
@@ -73,15 +75,24 @@ impl Config {
 
 /// Whether an inner service's error is a refusal by one of our layers.
 pub(super) fn is_own_error(error: &dyn Any) -> bool {
-    let boxed = error.downcast_ref::<BoxError>().map(|it| &**it as &(dyn StdError + 'static));
-    let mut causes = std::iter::successors(boxed, |cause| cause.source());
+    let boxed = error
+        .downcast_ref::<BoxError>()
+        .map(|it| &**it as &(dyn StdError + 'static));
+    let mut causes = std::iter::successors(boxed, |&cause| cause.source());
     causes.any(|cause| cause.is::<Rejection>())
 }
 
 /// Whether a handler has passed on a refusal of ours, or a failure of Redis.
 fn is_own(cause: &(dyn StdError + 'static)) -> bool {
     let error = match cause.downcast_ref::<Rejection>() {
-        Some(it) if matches!(it.kind(), RejectionKind::Unavailable | RejectionKind::Internal) => it.error(),
+        Some(it)
+            if matches!(
+                it.kind(),
+                RejectionKind::Unavailable | RejectionKind::Internal
+            ) =>
+        {
+            it.error()
+        }
         Some(_) => return true,
         None => cause.downcast_ref::<Error>(),
     };

@@ -49,6 +49,19 @@ pub(crate) enum Action {
         name: String,
         key: String,
     },
+    /// This and the next two have the key as Redis stores it.
+    ForceOpen {
+        name: String,
+        key: String,
+    },
+    ForceClosed {
+        name: String,
+        key: String,
+    },
+    ResetBreaker {
+        name: String,
+        key: String,
+    },
     Purge {
         pattern: Pattern,
         name: String,
@@ -81,6 +94,8 @@ pub(crate) enum Done {
     Resumed,
     Enqueued,
     Reset,
+    Forced,
+    Closed,
     Purged,
     Revoked,
 }
@@ -99,7 +114,9 @@ impl Action {
             Self::Pause { .. } => "Pause",
             Self::Resume { .. } => "Resume",
             Self::RunJob { .. } | Self::RunSchedule { .. } => "Run now",
-            Self::Reset { .. } => "Reset",
+            Self::Reset { .. } | Self::ResetBreaker { .. } => "Reset",
+            Self::ForceOpen { .. } => "Force open",
+            Self::ForceClosed { .. } => "Force closed",
             Self::Purge { .. } => "Purge",
             Self::PurgeTag { .. } => "Purge tag",
             Self::Revoke { .. } => "Revoke",
@@ -116,6 +133,8 @@ impl Action {
                 "The job is cancelled for every group. If it is running, it is told to stop."
             }
             Self::Reset { .. } => "All that this key has used is forgotten, and any block ends.",
+            Self::ForceOpen { .. } => "Every call for this key is refused until it is reset.",
+            Self::ForceClosed { .. } => "Every call for this key goes through until it is reset.",
             Self::Purge { .. } => "The entry is removed, and loaded again when it is next needed.",
             Self::PurgeTag { .. } => "Every entry with this tag is removed.",
             Self::Revoke { .. } => "The user is signed out of this session.",
@@ -138,6 +157,9 @@ impl Action {
             | Self::Resume { name, group } => vec![("Queue", name), ("Group", group)],
             Self::RunSchedule { name, schedule } => vec![("Queue", name), ("Schedule", schedule)],
             Self::Reset { name, key } => vec![("Limiter", name), ("Key", key)],
+            Self::ForceOpen { name, key }
+            | Self::ForceClosed { name, key }
+            | Self::ResetBreaker { name, key } => vec![("Breaker", name), ("Key", key)],
             Self::Purge { name, key, .. } => vec![("Cache", name), ("Entry", key)],
             Self::PurgeTag { name, tag, .. } => vec![("Cache", name), ("Tag", tag)],
             Self::Revoke { name, user, id } => {
@@ -168,6 +190,9 @@ impl Action {
                 let key = Some(key);
                 Route::Limiter { name, key }
             }
+            Self::ForceOpen { name, .. }
+            | Self::ForceClosed { name, .. }
+            | Self::ResetBreaker { name, .. } => Route::Breaker { name, key: None },
             Self::Purge { pattern, name, key } => {
                 let key = Some(key);
                 Route::Cache { pattern, name, key }
@@ -194,6 +219,8 @@ impl Done {
             Self::Resumed => "Resumed the group.".to_owned(),
             Self::Enqueued => "The job now waits for a worker.".to_owned(),
             Self::Reset => format!("Reset {}.", counted(count, "counter")),
+            Self::Forced => "The key stays so until it is reset.".to_owned(),
+            Self::Closed => "Closed the key.".to_owned(),
             Self::Purged => "Purged.".to_owned(),
             Self::Revoked => format!("Revoked {}.", counted(count, "session")),
         }

@@ -30,6 +30,11 @@ pub(crate) enum Route {
         name: String,
         key: Option<String>,
     },
+    Breakers,
+    Breaker {
+        name: String,
+        key: Option<String>,
+    },
     Locks,
     Lock {
         pattern: Pattern,
@@ -54,10 +59,11 @@ pub(crate) enum Route {
     },
 }
 
-pub(crate) const SECTIONS: [Route; 7] = [
+pub(crate) const SECTIONS: [Route; 8] = [
     Route::Redis,
     Route::Queues,
     Route::Limiters,
+    Route::Breakers,
     Route::Locks,
     Route::Caches,
     Route::Sessions,
@@ -72,6 +78,7 @@ impl Route {
             Pattern::Queue => Self::Queue { name },
             Pattern::ListQueue => Self::Queues,
             Pattern::RateLimit => Self::Limiter { name, key },
+            Pattern::Breaker => Self::Breaker { name, key },
             Pattern::Lock | Pattern::Redlock | Pattern::Semaphore | Pattern::Election => {
                 Self::Lock { pattern, name, key }
             }
@@ -90,6 +97,7 @@ impl Route {
                 (Self::Queues, "Queues")
             }
             Self::Limiters | Self::Limiter { .. } => (Self::Limiters, "Limiters"),
+            Self::Breakers | Self::Breaker { .. } => (Self::Breakers, "Breakers"),
             Self::Locks | Self::Lock { .. } => (Self::Locks, "Locks"),
             Self::Caches | Self::Cache { .. } => (Self::Caches, "Caches"),
             Self::Sessions | Self::Users { .. } => (Self::Sessions, "Sessions"),

@@ -40,9 +40,18 @@ pub(super) async fn breaker(context: &Context<'_>, name: &str, key: Option<&str>
 
 fn row(name: &str, stored: &str, status: BreakerStatus) -> Facts {
     let (name, key) = (|| name.to_owned(), || stored.to_owned());
-    let open = Action::ForceOpen { name: name(), key: key() };
-    let close = Action::ForceClosed { name: name(), key: key() };
-    let reset = Action::ResetBreaker { name: name(), key: key() };
+    let open = Action::ForceOpen {
+        name: name(),
+        key: key(),
+    };
+    let close = Action::ForceClosed {
+        name: name(),
+        key: key(),
+    };
+    let reset = Action::ResetBreaker {
+        name: name(),
+        key: key(),
+    };
     let (tone, state, actions) = match (status.state(), status.is_forced()) {
         (BreakerState::Closed, true) => (Tone::Warning, "forced closed", vec![open, reset]),
         (_, true) => (Tone::Bad, "forced open", vec![close, reset]),
@@ -51,9 +60,15 @@ fn row(name: &str, stored: &str, status: BreakerStatus) -> Facts {
         (BreakerState::HalfOpen, _) => (Tone::Warning, "half open", vec![open, close, reset]),
     };
     vec![
-        ("Key", text_of(stored).map_or_else(|| digest_cell(stored), Cell::text)),
+        (
+            "Key",
+            text_of(stored).map_or_else(|| digest_cell(stored), Cell::text),
+        ),
         ("State", Cell::badge(tone, state)),
-        ("Failures in a row", Cell::Number(status.failures_in_a_row().into())),
+        (
+            "Failures in a row",
+            Cell::Number(status.failures_in_a_row().into()),
+        ),
         ("Probe in", Cell::maybe(status.time_left(), Cell::Duration)),
         ("Actions", Cell::Actions(actions)),
     ]

@@ -150,6 +150,7 @@ pub(super) fn kind_of(pattern: Pattern) -> &'static str {
         Pattern::Queue => "Queue",
         Pattern::ListQueue => "List queue",
         Pattern::RateLimit => "Rate limiter",
+        Pattern::Breaker => "Circuit breaker",
         Pattern::Lock => "Lock",
         Pattern::Redlock => "Redlock",
         Pattern::Semaphore => "Semaphore",

@@ -1,6 +1,7 @@
 //! Reads each page from Redis.
 
 mod boards;
+mod breakers;
 mod caches;
 mod context;
 mod jobs;
@@ -27,6 +28,8 @@ pub(super) async fn read(context: &Context<'_>, route: &Route) -> Result<Page> {
         Route::Job { name, group, id } => jobs::job(context, name, group, id).await,
         Route::Limiters => limiters::list(context).await,
         Route::Limiter { name, key } => limiters::limiter(context, name, key.as_deref()).await,
+        Route::Breakers => breakers::list(context).await,
+        Route::Breaker { name, key } => breakers::breaker(context, name, key.as_deref()).await,
         Route::Locks => locks::list(context).await,
         Route::Lock { pattern, name, key } => {
             locks::lock(context, *pattern, name, key.as_deref()).await

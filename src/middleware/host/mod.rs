@@ -76,10 +76,15 @@ pub(crate) fn has_extension(extensions: &Extensions, is_wanted: impl Fn(&str) ->
 /// Whether a tonic handler made this response of one of the crate's errors.
 #[cfg(feature = "session")]
 pub(crate) fn has_failed_status(response: &Extensions) -> bool {
+    status_cause(response).is_some_and(|cause| cause.is::<Error>())
+}
+
+/// The error of which a tonic handler made this response.
+pub(crate) fn status_cause(response: &Extensions) -> Option<&(dyn std::error::Error + 'static)> {
     #[cfg(feature = "tonic014")]
     if let Some(status) = response.get::<tonic::Status>() {
-        return std::error::Error::source(status).is_some_and(|cause| cause.is::<Error>());
+        return std::error::Error::source(status);
     }
     let _ = response;
-    false
+    None
 }

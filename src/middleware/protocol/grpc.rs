@@ -90,6 +90,14 @@ pub(crate) fn code(fields: &HeaderMap) -> Option<u16> {
     Some(text.trim().parse().unwrap_or(2))
 }
 
+/// Whether a response's status is yet to come. gRPC-Web has its trailers within its data.
+pub(crate) fn ends_in_trailers(head: &HeaderMap) -> bool {
+    let media_type = head.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    let media_type = media_type.and_then(|it| it.split(['+', ';']).next());
+    media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/grpc"))
+        && code(head).is_none()
+}
+
 /// The HTTP status that `google.rpc.Code` gives for each code.
 pub(crate) fn http_status(code: u16) -> StatusCode {
     match code {

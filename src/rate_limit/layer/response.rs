@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Response, response};
 
 use super::config::Config;
@@ -36,7 +35,7 @@ impl Config {
         {
             let _ = share.pause(period).await;
         }
-        let has_trailers = ends_in_trailers(&head.headers);
+        let has_trailers = grpc::ends_in_trailers(&head.headers);
         let obeying = obeying.cloned();
 
         let cost = match has_begun {
@@ -105,12 +104,4 @@ async fn adjust(charge: &Charge, decision: &mut Decision, is_refunded: bool, cos
     {
         decision.update(usages);
     }
-}
-
-/// gRPC-Web has its trailers within its data.
-fn ends_in_trailers(head: &HeaderMap) -> bool {
-    let media_type = head.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
-    let media_type = media_type.and_then(|it| it.split(['+', ';']).next());
-    media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/grpc"))
-        && grpc::code(head).is_none()
 }

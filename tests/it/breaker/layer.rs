@@ -14,7 +14,9 @@ use http_body_util::BodyExt;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use redis_layers::breaker::BreakerState;
-use redis_layers::{BoxError, BreakerLayer, ErrorKind, Key, OnFailure, Redis, Rejection, RejectionKind};
+use redis_layers::{
+    BoxError, BreakerLayer, ErrorKind, Key, OnFailure, Redis, Rejection, RejectionKind,
+};
 use tonic::{Code, Status};
 use tower::{Layer, ServiceBuilder, ServiceExt};
 
@@ -42,7 +44,12 @@ async fn statuses(site: &Site, wanted: &[u16]) -> Vec<u16> {
 }
 
 async fn streak(layer: &BreakerLayer) -> u32 {
-    layer.breaker().status("k").await.unwrap().failures_in_a_row()
+    layer
+        .breaker()
+        .status("k")
+        .await
+        .unwrap()
+        .failures_in_a_row()
 }
 
 #[tokio::test]
@@ -53,7 +60,14 @@ async fn a_route_opens_on_5xx_and_not_on_4xx() {
     assert_eq!(statuses(&site, &passing).await, passing);
     let refused = site.get("/200").send().await;
     assert_eq!(refused.status, 503);
-    assert!(refused.header("retry-after").unwrap().parse::<u64>().unwrap() > 3000);
+    assert!(
+        refused
+            .header("retry-after")
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            > 3000
+    );
     assert_eq!(statuses(&site, &[204]).await, [204]);
     layer.breaker().reset("k").await.unwrap();
     assert_eq!(statuses(&site, &[200]).await, [200]);
@@ -63,7 +77,10 @@ async fn a_route_opens_on_5xx_and_not_on_4xx() {
 async fn the_application_may_say_what_a_failure_is() {
     let layer = layer(&Backend::shared().connect().await).failure_if(|it| it.status == 429);
     let site = Site::axum(router().layer(layer)).await;
-    assert_eq!(statuses(&site, &[500, 500, 429, 429, 200]).await, [500, 500, 429, 429, 503]);
+    assert_eq!(
+        statuses(&site, &[500, 500, 429, 429, 200]).await,
+        [500, 500, 429, 429, 503]
+    );
 }
 
 #[tokio::test]
@@ -78,8 +95,14 @@ async fn a_request_that_passes_one_breaker_twice_counts_once_and_can_be_its_prob
 #[tokio::test]
 async fn a_wrong_option_fails_every_request() {
     let layer = layer(&Backend::shared().connect().await).open_for(Duration::ZERO);
-    assert_eq!(layer.clone().validate().unwrap_err().kind(), ErrorKind::Config);
-    assert_eq!(statuses(&Site::axum(router().layer(layer)).await, &[200]).await, [500]);
+    assert_eq!(
+        layer.clone().validate().unwrap_err().kind(),
+        ErrorKind::Config
+    );
+    assert_eq!(
+        statuses(&Site::axum(router().layer(layer)).await, &[200]).await,
+        [500]
+    );
 }
 
 #[tokio::test]
@@ -87,8 +110,14 @@ async fn a_secret_key_is_stored_as_a_digest_and_named_as_the_client_sends_it() {
     let backend = Backend::shared();
     let layer = BreakerLayer::new(&backend.connect().await, "api", Key::header("x-api-key"));
     let site = Site::axum(router().layer(layer.clone().failures_in_a_row(1))).await;
-    site.get("/500").header("x-api-key", "sk_live_1").send().await;
-    assert_eq!(state(layer.breaker(), "sk_live_1").await, BreakerState::Open);
+    site.get("/500")
+        .header("x-api-key", "sk_live_1")
+        .send()
+        .await;
+    assert_eq!(
+        state(layer.breaker(), "sk_live_1").await,
+        BreakerState::Open
+    );
     assert!(!backend.keys().concat().contains("sk_live"));
 }
 
@@ -104,12 +133,22 @@ async fn around_a_hyper_client_timeouts_count_and_cancelled_calls_do_not() {
         let request = Request::get(format!("http://{}/", upstream.address()));
         client.clone().oneshot(request.body(Body::empty()).unwrap())
     };
-    assert!(call().await.unwrap_err().is::<tower::timeout::error::Elapsed>());
+    assert!(
+        call()
+            .await
+            .unwrap_err()
+            .is::<tower::timeout::error::Elapsed>()
+    );
     for _ in 0..5 {
         assert!(call().now_or_never().is_none());
     }
     assert_eq!(streak(&layer).await, 1);
-    assert!(call().await.unwrap_err().is::<tower::timeout::error::Elapsed>());
+    assert!(
+        call()
+            .await
+            .unwrap_err()
+            .is::<tower::timeout::error::Elapsed>()
+    );
     let refusal = call().await.unwrap_err().downcast::<Rejection>().unwrap();
     assert_eq!(refusal.kind(), RejectionKind::BreakerOpen);
     assert!(refusal.retry_after() > Some(HOUR / 2));
@@ -130,13 +169,21 @@ async fn our_own_refusals_count_neither_way() {
     for _ in 0..3 {
         let request = Request::get("/200").body(Body::empty()).unwrap();
         let error = client.clone().oneshot(request).await.unwrap_err();
-        assert_eq!(error.downcast::<Rejection>().unwrap().kind(), RejectionKind::RateLimited);
+        assert_eq!(
+            error.downcast::<Rejection>().unwrap().kind(),
+            RejectionKind::RateLimited
+        );
     }
 
     let other = redis_layers::breaker::Breaker::new(&redis, "other");
     other.force_open("k").await.unwrap();
     let handler = async move || other.acquire("k").await?.or_reject().map(drop);
-    let site = Site::axum(Router::new().route("/200", get(handler)).layer(layer.clone())).await;
+    let site = Site::axum(
+        Router::new()
+            .route("/200", get(handler))
+            .layer(layer.clone()),
+    )
+    .await;
     assert_eq!(statuses(&site, &[200, 200]).await, [503, 503]);
     assert_eq!(streak(&layer).await, 1);
 }
@@ -155,17 +202,36 @@ async fn grpc_codes_count_as_their_http_equals_on_a_server_and_on_a_channel() {
     let (site, _) = serve(serving.clone(), service).await;
     let channel = tonic::transport::Endpoint::from_shared(format!("http://{}", site.address()));
     let calling = layer(&redis);
-    let channel = calling.clone().outbound().layer(channel.unwrap().connect_lazy());
+    let channel = calling
+        .clone()
+        .outbound()
+        .layer(channel.unwrap().connect_lazy());
     let call = async |code: Code| {
         let mut client = tonic::client::Grpc::new(channel.clone());
         client.ready().await.unwrap();
         let request = tonic::Request::new(Text::new(i32::from(code)));
         let (method, codec) = (GREET.parse().unwrap(), tonic_prost::ProstCodec::default());
-        client.unary::<_, Text, _>(request, method, codec).await.err()
+        client
+            .unary::<_, Text, _>(request, method, codec)
+            .await
+            .err()
     };
     use Code::{Cancelled, DeadlineExceeded, Internal, NotFound, Unavailable};
-    for code in [Internal, NotFound, Unavailable, Code::Ok, DeadlineExceeded, Cancelled, Internal] {
-        assert!(call(code).await.is_none_or(|it| it.message() == "the handler's"), "{code}");
+    for code in [
+        Internal,
+        NotFound,
+        Unavailable,
+        Code::Ok,
+        DeadlineExceeded,
+        Cancelled,
+        Internal,
+    ] {
+        assert!(
+            call(code)
+                .await
+                .is_none_or(|it| it.message() == "the handler's"),
+            "{code}"
+        );
     }
     let refusal = call(Code::Ok).await.unwrap();
     assert_eq!(refusal.code(), Unavailable);
@@ -190,11 +256,21 @@ async fn a_grpc_stream_is_judged_by_its_end_and_a_probe_by_its_first_message() {
     });
     let call = async |path: &str| {
         let request = Request::post(path).body(()).unwrap();
-        Box::pin(layer.layer(upstream).oneshot(request).await.unwrap().into_body())
+        Box::pin(
+            layer
+                .layer(upstream)
+                .oneshot(request)
+                .await
+                .unwrap()
+                .into_body(),
+        )
     };
     call("/failed").await.collect().await.unwrap();
     assert_eq!(streak(&layer).await, 1);
-    assert_eq!(call("/reset").await.collect().await.unwrap_err().kind(), ErrorKind::Application);
+    assert_eq!(
+        call("/reset").await.collect().await.unwrap_err().kind(),
+        ErrorKind::Application
+    );
     let is_due = async || state(layer.breaker(), "k").await == BreakerState::HalfOpen;
     eventually("a probe is due", is_due).await;
     soon("the probe", layer.breaker().ready("k")).await.unwrap();

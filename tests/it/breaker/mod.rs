@@ -1,6 +1,7 @@
 //! Circuit breakers.
 
 mod fleet;
+mod layer;
 mod outages;
 mod rules;
 

@@ -1,6 +1,7 @@
 //! The dashboard and the `redis-layers` program. `scripts/dev page` tries it in a browser.
 
 mod access;
+mod breakers;
 mod outages;
 mod patterns;
 #[cfg(feature = "cli")]

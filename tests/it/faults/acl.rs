@@ -91,6 +91,7 @@ fn commands_in(path: &Path, found: &mut BTreeSet<String>) {
 fn the_manual_lists_the_commands_in_the_source() {
     let patterns = [
         "bloom",
+        "breaker",
         "cache",
         "idempotency",
         "leaderboard",

@@ -15,7 +15,10 @@ pub(super) async fn workload(storm: Storm) {
         let breaker = breaker.failure_rate(0.9, 50, Duration::from_secs(10));
         breaker.open_for(Duration::from_millis(30))
     });
-    tokio::join!(stay_closed(&storm, &instances), open_and_close(&storm, &instances));
+    tokio::join!(
+        stay_closed(&storm, &instances),
+        open_and_close(&storm, &instances)
+    );
 }
 
 async fn stay_closed(storm: &Storm, instances: &[Breaker; 2]) {
@@ -33,12 +36,18 @@ async fn open_and_close(storm: &Storm, instances: &[Breaker; 2]) {
         let (key, mut failures) = (key.to_string(), 0);
         for breaker in instances.iter().cycle() {
             match storm.in_time(breaker.acquire(&key)).await.unwrap() {
-                Admission::Permit(permit) if !permit.is_probe() => storm.in_time(permit.failure()).await,
+                Admission::Permit(permit) if !permit.is_probe() => {
+                    storm.in_time(permit.failure()).await
+                }
                 _ => break,
             }
             failures += 1;
             // Each instance may count alone, and start again when Redis is back.
-            assert!(failures <= 6 * IN_A_ROW, "{:?} keeps a key closed", storm.fault);
+            assert!(
+                failures <= 6 * IN_A_ROW,
+                "{:?} keeps a key closed",
+                storm.fault
+            );
         }
         assert!(failures >= IN_A_ROW);
         for breaker in instances {

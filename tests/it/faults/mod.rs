@@ -8,6 +8,8 @@ mod storm;
 
 #[cfg(feature = "bloom")]
 mod bloom;
+#[cfg(feature = "breaker")]
+mod breaker;
 #[cfg(feature = "cache")]
 mod cache;
 #[cfg(feature = "http-cache")]
@@ -47,6 +49,8 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("commands", |storm| commands::workload(storm).boxed_local()),
     #[cfg(feature = "bloom")]
     ("bloom", |storm| bloom::workload(storm).boxed_local()),
+    #[cfg(feature = "breaker")]
+    ("breaker", |storm| breaker::workload(storm).boxed_local()),
     #[cfg(feature = "cache")]
     ("cache", |storm| cache::workload(storm).boxed_local()),
     #[cfg(feature = "http-cache")]

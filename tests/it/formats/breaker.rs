@@ -32,12 +32,21 @@ async fn a_record_is_its_phase_epoch_end_period_streak_and_tenths() {
         ("failing", BreakerState::Closed, false, 2),
     ] {
         let it = breaker.status(key).await.unwrap();
-        assert_eq!((it.state(), it.is_forced(), it.failures_in_a_row()), (state, is_forced, streak));
+        assert_eq!(
+            (it.state(), it.is_forced(), it.failures_in_a_row()),
+            (state, is_forced, streak)
+        );
     }
-    assert!(matches!(breaker.acquire("a:80").await.unwrap(), Admission::Wait(_)));
+    assert!(matches!(
+        breaker.acquire("a:80").await.unwrap(),
+        Admission::Wait(_)
+    ));
 
     let breaker = breaker.failure_rate(1.0, 9, Duration::from_secs(3600));
     let permit = breaker.acquire("counted").await.unwrap().or_reject();
     permit.unwrap().failure().await;
-    assert_eq!(breaker.status("counted").await.unwrap().state(), BreakerState::Open);
+    assert_eq!(
+        breaker.status("counted").await.unwrap().state(),
+        BreakerState::Open
+    );
 }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "bloom")]
 mod bloom;
+#[cfg(feature = "breaker")]
+mod breaker;
 #[cfg(feature = "cache")]
 mod cache;
 #[cfg(feature = "cache")]
