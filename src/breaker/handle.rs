@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::fleet::{Circuit, Fleet, Gate, Operation};
 use super::permit::{Admission, BreakerPermit};
@@ -12,6 +12,7 @@ use super::status::BreakerStatus;
 use crate::client::{Evicts, KeyName, Redis};
 use crate::error::Result;
 use crate::naming::Hiding;
+use crate::runtime::timeout_at;
 use crate::shutdown::Owner;
 use crate::telemetry::{self, OperationSpan};
 

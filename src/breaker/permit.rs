@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::fleet::{Answered, Circuit, Operation, PROBE_LEASE, Probe};
 use super::handle::{Breaker, CALLS};
-use crate::runtime::OwnedTask;
+use crate::runtime::{OwnedTask, sleep};
 use crate::telemetry::{self, Labelled};
 
 /// What a [`Breaker`] says to a call.

@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::circuit::{Circuit, Grant};
 use super::mirror::{Errand, Mirror};
 use super::records::{BATCH, Operation, Order, Phase, Reading};
 use crate::client::{Event, Listener, Topic};
+use crate::runtime::timeout_at;
 
 /// How often successes are reported for a failure rate. A tick with nothing to tell sends nothing.
 const TICK: Duration = Duration::from_millis(500);

@@ -18,13 +18,14 @@ pub(super) use circuit::{Circuit, Gate, Probe};
 pub(super) use mirror::Answered;
 use mirror::Mirror;
 pub(super) use records::{Operation, Phase, Reading, Records};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::rules::Rules;
 use crate::client::{KeyName, Keyspace, Redis};
 use crate::error::Error;
 use crate::naming::LayerKeys;
+use crate::runtime::timeout;
 
 /// A prober that dies is replaced after this long.
 pub(super) const PROBE_LEASE: Duration = Duration::from_secs(3);

@@ -145,7 +145,7 @@ pub(crate) fn add_known(shares: &mut Shares) -> Vec<Doubt> {
 
 /// Leaves out a twin that cannot be read. It is looked at again by the next request.
 pub(crate) async fn look_at(doubts: Vec<Doubt>) -> Seen {
-    let look = async |doubt: Doubt| {
+    let look = |doubt: Doubt| async move {
         let request = doubt.twin.request(Operation::Peek, 0);
         let usages = doubt.twin.limiter.submit(request).await.ok()?.usages;
         Some((doubt, usages))

@@ -209,7 +209,7 @@ async fn grpc_codes_count_as_their_http_equals_on_a_server_and_on_a_channel() {
     let call = async |code: Code| {
         let mut client = tonic::client::Grpc::new(channel.clone());
         client.ready().await.unwrap();
-        let request = tonic::Request::new(Text::new(i32::from(code)));
+        let request = tonic::Request::new(Text::new(i32::from(code).to_string()));
         let (method, codec) = (GREET.parse().unwrap(), tonic_prost::ProstCodec::default());
         client
             .unary::<_, Text, _>(request, method, codec)
