@@ -82,7 +82,6 @@ impl Row {
         let (id, state, attempts, details, body, rank, ordering_key, headers, due) = row;
         let details = String::from_utf8_lossy(&details);
         let mut details = details.splitn(3, '\n').map(str::to_owned);
-        let ordering_key = form_urlencoded::parse(&ordering_key).next();
         Ok(Self {
             id: JobId(id),
             state: serde_json::from_value(state.into()).map_err(|_| Error::unexpected_reply())?,
@@ -92,7 +91,7 @@ impl Row {
             last_error: details.next().unwrap_or_default(),
             body,
             priority: priority_of(rank),
-            ordering_key: ordering_key.map(|(key, _)| key.into_owned()),
+            ordering_key: encoding::ordering_key_in(&ordering_key),
             headers: Headers::parse(&headers),
             due,
         })

@@ -27,6 +27,12 @@ pub(crate) fn decode<T: 'static>(codec: &dyn Codec<T>, body: &[u8]) -> Result<T>
     codec::decode(codec, encoded)
 }
 
+/// A key is stored URL-encoded, and as nothing if the job has none.
+pub(crate) fn ordering_key_in(stored: &[u8]) -> Option<String> {
+    let (key, _) = form_urlencoded::parse(stored).next()?;
+    Some(key.into_owned())
+}
+
 /// Stored as a URL-encoded form.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Headers(BTreeMap<String, String>);

@@ -76,7 +76,7 @@ pub(crate) fn job_span(queue: &str, group: &str, id: &JobId, attempt: u32) -> Op
 
 pub(crate) fn end_job_span(span: &mut OperationSpan, verdict: &Verdict) {
     match verdict {
-        Verdict::Failed(_) => span.end_in_error("failed", "Application"),
+        Verdict::Failed(..) => span.end_in_error("failed", "Application"),
         Verdict::Undecodable(_) => span.end_in_error("failed", "Codec"),
         Verdict::Hopeless(_) => span.end_in_error("gave_up", "Application"),
         Verdict::Postponed(_) => span.end("postponed"),

@@ -32,6 +32,7 @@ pub(crate) struct Consumer {
     /// Names the jobs of the last take, in case its reply is lost.
     receipt: KeyName,
     retention_millis: u64,
+    delays: String,
 }
 
 /// How a worker takes jobs, until it next tends the queue.
@@ -56,6 +57,9 @@ pub(super) struct Tending<'a> {
     /// If the worker's group is missing, these are created with it.
     pub(super) groups: &'a [Vec<u8>],
 }
+
+/// A job in the reply of `take.lua`.
+type TakenRow = (String, u32, Vec<u8>, Vec<u8>, Vec<u8>);
 
 pub(super) struct Taken {
     pub(super) jobs: Vec<TakenJob>,
@@ -100,6 +104,7 @@ impl Consumer {
         Self {
             name: format!("{}:{token}@{lease}ms", config.name),
             receipt: store.stream().child("tracked").child("take").child(&token),
+            delays: config.pauses.list(),
             token,
             store,
             group,
@@ -231,18 +236,18 @@ impl Consumer {
         let (jobs, has_more, wait, reclaimed, buried): (Vec<_>, _, i64, _, _) =
             reply.map_err(|error| self.store.explain(error))?;
         self.count_reclaimed(reclaimed, buried);
-        let job =
-            |(id, earlier_attempts, headers, body): (String, u32, Vec<u8>, Vec<u8>)| TakenJob {
-                pending: Pending {
-                    source: Source::Take(serial),
-                    entry_id: id.clone(),
-                    size: body.len() + headers.len(),
-                },
-                id: JobId(id),
-                earlier_attempts,
-                body,
-                headers,
-            };
+        let job = |(id, earlier_attempts, ordering_key, headers, body): TakenRow| TakenJob {
+            pending: Pending {
+                source: Source::Take(serial),
+                entry_id: id.clone(),
+                size: body.len() + headers.len(),
+            },
+            id: JobId(id),
+            earlier_attempts,
+            body,
+            ordering_key,
+            headers,
+        };
         Ok(Taken {
             jobs: jobs.into_iter().map(job).collect(),
             has_more,
@@ -298,6 +303,7 @@ impl Consumer {
             self.config.max_attempts,
             millis(self.config.first_backoff),
             millis(self.config.max_backoff),
+            &self.delays,
             self.retention_millis,
             fastrand::i32(0..),
         )

@@ -211,7 +211,7 @@ pub(super) fn failed(error: &(dyn StdError + 'static)) -> Verdict {
     match DISPLAYED.take() {
         Some(Request::GiveUp) => Verdict::Hopeless(reason(text)),
         Some(Request::TryLater(pause)) => Verdict::Postponed(millis(pause)),
-        None => Verdict::Failed(reason(text)),
+        None => Verdict::Failed(reason(text), None),
     }
 }
 
@@ -223,7 +223,7 @@ pub(super) fn panicked(error: JoinError) -> Verdict {
     let message = panic.downcast_ref::<String>().map(String::as_str);
     let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
     let message = message.unwrap_or("no message");
-    Verdict::Failed(reason(format!("the handler panicked: {message}")))
+    Verdict::Failed(reason(format!("the handler panicked: {message}")), None)
 }
 
 pub(super) fn reason(mut text: String) -> String {

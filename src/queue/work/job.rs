@@ -14,7 +14,7 @@ use crate::codec::{check_size, to_json};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::admin::lookup::Action;
 use crate::queue::admin::status::JobState;
-use crate::queue::job::encoding::Headers;
+use crate::queue::job::encoding::{Headers, ordering_key_in};
 use crate::queue::job::id::JobId;
 
 /// One attempt at a job, as a handler gets it.
@@ -66,6 +66,11 @@ impl<T> Job<T> {
     /// Takes what was enqueued.
     pub fn into_value(self) -> T {
         self.value
+    }
+
+    /// Its [ordering key](crate::queue::NewJob::ordering_key).
+    pub fn ordering_key(&self) -> Option<&str> {
+        self.tracking.as_ref()?.ordering_key.as_deref()
     }
 
     /// The value of a [header](crate::queue::NewJob::header).
@@ -139,6 +144,7 @@ pub(super) type SharedTracking = Arc<AssertUnwindSafe<Tracking>>;
 pub(super) struct Tracking {
     reports: Batcher<Consumer>,
     pending: Pending,
+    ordering_key: Option<String>,
     pub(super) headers: Headers,
     result: Mutex<Option<String>>,
 }
@@ -147,11 +153,13 @@ impl Tracking {
     pub(super) fn new(
         reports: &Batcher<Consumer>,
         pending: &Pending,
+        ordering_key: &[u8],
         headers: &[u8],
     ) -> SharedTracking {
         Arc::new(AssertUnwindSafe(Self {
             reports: reports.clone(),
             pending: pending.clone(),
+            ordering_key: ordering_key_in(ordering_key),
             headers: Headers::parse(headers),
             result: Mutex::default(),
         }))

@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
+use super::backoff::RetryPauses;
 use super::consumer::Consumer;
 use super::fetch::pump::take_jobs;
 #[cfg(feature = "rate-limit")]
@@ -17,7 +18,10 @@ use super::fetch::throttle::Throttle;
 use super::handler::{AnyHandler, Erased, Handler};
 use super::job::Job;
 use super::roster::RosterEntry;
+use super::run::gate::KeyGate;
 use super::run::start::Runner;
+#[cfg(feature = "breaker")]
+use crate::breaker::Breaker;
 use crate::error::{BoxError, Error, Result};
 use crate::queue::admin::group::Group;
 use crate::queue::handle::Queue;
@@ -25,7 +29,7 @@ use crate::queue::job::trace::TraceContext;
 use crate::queue::limits::check_name;
 use crate::queue::schedule::ticker::Ticker;
 #[cfg(feature = "rate-limit")]
-use crate::rate_limit::RateLimiter;
+use crate::rate_limit::{Quota, RateLimiter};
 use crate::runtime::sleep;
 
 /// Runs the jobs of one group. Made by [`Queue::worker`].
@@ -36,6 +40,7 @@ use crate::runtime::sleep;
 pub struct Worker<T> {
     group: Group<T>,
     config: WorkerConfig,
+    gate: KeyGate<T>,
     roster_entry: Arc<RosterEntry>,
 }
 
@@ -49,6 +54,7 @@ impl<T: 'static> Queue<T> {
         Worker {
             roster_entry: Arc::new(RosterEntry::new(&group.store, &group.name)),
             group,
+            gate: KeyGate::new(),
             config: WorkerConfig {
                 trace_context: self.trace_context.clone(),
                 ..WorkerConfig::default()
@@ -91,6 +97,28 @@ impl<T: 'static> Worker<T> {
     /// up to half. The default is from 1 second to 5 minutes.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         (self.config.first_backoff, self.config.max_backoff) = (first, longest);
+        self.config.pauses = RetryPauses::Doubling;
+        self
+    }
+
+    /// The pauses before the first retry, the second and so on, in place of
+    /// [`backoff`](Self::backoff). The last of the 1 to 100 `delays` is repeated.
+    pub fn backoff_delays(mut self, delays: impl IntoIterator<Item = Duration>) -> Self {
+        self.config.pauses = RetryPauses::listed(delays);
+        self
+    }
+
+    /// Chooses the pause before a retry from the attempt that failed, from 1, and the handler's
+    /// error. More than a year counts as a year.
+    ///
+    /// A panic or the death of a worker gives no error, so [`backoff`](Self::backoff) applies to
+    /// those. `anyhow` hides the type of its outermost error: to downcast that one, have the
+    /// handler return a [`BoxError`].
+    pub fn backoff_with(
+        mut self,
+        pause: impl Fn(u32, &BoxError) -> Duration + Send + Sync + 'static,
+    ) -> Self {
+        self.config.pauses = RetryPauses::Chosen(Arc::new(pause));
         self
     }
 
@@ -127,10 +155,39 @@ impl<T: 'static> Worker<T> {
         self
     }
 
+    /// Starts a job only as `limiter` has a unit for its [ordering key](crate::queue::NewJob::ordering_key).
+    /// `quotas` chooses that key's quotas from the job, or gives none for the limiter's own.
+    ///
+    /// A key that has to wait keeps its order, uses no attempt and no slot, and delays no other
+    /// key. A job without an ordering key is not held back.
+    #[cfg(feature = "rate-limit")]
+    pub fn rate_limit_by_key<Q: IntoIterator<Item = Quota>>(
+        mut self,
+        limiter: &RateLimiter,
+        quotas: impl Fn(&Job<T>) -> Q + Send + Sync + 'static,
+    ) -> Self {
+        let quotas = move |job: &Job<T>| Vec::from_iter(quotas(job));
+        self.gate.limit = Some((limiter.clone(), Arc::new(quotas)));
+        self
+    }
+
+    /// Starts a job only as `breaker` permits for its [ordering key](crate::queue::NewJob::ordering_key).
+    /// The handler's success or error counts for that key. [`GiveUp`](crate::queue::GiveUp),
+    /// [`TryLater`](crate::queue::TryLater) and a panic count as neither.
+    ///
+    /// While a key is open, its jobs keep their order, and use no attempt and no slot. They ask
+    /// again when the open period is over. A job without an ordering key is not held back.
+    #[cfg(feature = "breaker")]
+    pub fn breaker_by_key(mut self, breaker: &Breaker) -> Self {
+        self.gate.breaker = Some(breaker.clone());
+        self
+    }
+
     /// This worker, or the error that its options would give.
     pub fn validate(self) -> Result<Self> {
         check_name("group", &self.group.name)?;
         self.group.queue.check()?;
+        self.gate.check()?;
         self.config.check().map(|()| self)
     }
 }
@@ -196,6 +253,7 @@ impl<T: Send + 'static> Worker<T> {
         let Self {
             group,
             config,
+            gate,
             roster_entry,
         } = self.validate()?;
         let Group { queue, name, store } = group;
@@ -203,7 +261,7 @@ impl<T: Send + 'static> Worker<T> {
         let (retention, max_job_size) = (queue.retention_millis(), queue.limits.max_job_size);
         let ticker = Ticker::new(queue.store().clone(), queue.limits, config.lease);
         let consumer = Consumer::new(store, name, config, retention, max_job_size);
-        let runner = Arc::new(Runner::new(consumer, queue.codec, service));
+        let runner = Arc::new(Runner::new(consumer, queue.codec, gate, service));
 
         let countdown = async {
             runner
@@ -248,6 +306,7 @@ impl<T> Clone for Worker<T> {
         Self {
             group: self.group.clone(),
             config: self.config.clone(),
+            gate: self.gate.clone(),
             roster_entry: Arc::clone(&self.roster_entry),
         }
     }
@@ -266,6 +325,7 @@ pub(crate) struct WorkerConfig {
     pub(super) max_attempts: u32,
     pub(super) first_backoff: Duration,
     pub(super) max_backoff: Duration,
+    pub(super) pauses: RetryPauses,
     pub(super) poll_interval: Option<Duration>,
     pub(super) retries_undecodable: bool,
     /// The service is a closure, so there is no readiness to ask about.
@@ -280,6 +340,7 @@ pub(crate) struct WorkerConfig {
 impl WorkerConfig {
     pub(super) fn check(&self) -> Result<()> {
         check_name("worker", &self.name)?;
+        self.pauses.check()?;
         #[cfg(feature = "rate-limit")]
         self.rate_limit.as_ref().map_or(Ok(()), Throttle::check)?;
         let mistake = if !(1..=MAX_CONCURRENCY).contains(&self.concurrency) {
@@ -309,6 +370,7 @@ impl Default for WorkerConfig {
             max_attempts: 10,
             first_backoff: Duration::from_secs(1),
             max_backoff: Duration::from_secs(5 * 60),
+            pauses: RetryPauses::Doubling,
             poll_interval: None,
             retries_undecodable: true,
             is_always_ready: false,

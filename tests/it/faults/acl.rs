@@ -28,6 +28,7 @@ pub(super) fn restricted(backend: &Backend, workload: &str) -> Backend {
     let own = match workload {
         "commands" => vec!["incrby"],
         "cache" => [rules("`cache`"), rules("`bloom`")].concat(),
+        "paced" => [rules("`queue`"), rules("`rate-limit`"), rules("`breaker`")].concat(),
         "session" => [rules("`session`"), rules("`tower-sessions015`")].concat(),
         pattern => rules(&format!("`{}`", pattern.replace('_', "-"))),
     };

@@ -20,6 +20,8 @@ mod idempotency;
 mod leaderboard;
 #[cfg(feature = "lock")]
 mod lock;
+#[cfg(all(feature = "breaker", feature = "queue", feature = "rate-limit"))]
+mod paced;
 #[cfg(feature = "pubsub")]
 mod pubsub;
 #[cfg(feature = "queue")]
@@ -67,6 +69,8 @@ const WORKLOADS: &[(&str, Workload)] = &[
     }),
     #[cfg(feature = "lock")]
     ("lock", |storm| lock::workload(storm).boxed_local()),
+    #[cfg(all(feature = "breaker", feature = "queue", feature = "rate-limit"))]
+    ("paced", |storm| paced::workload(storm).boxed_local()),
     #[cfg(feature = "pubsub")]
     ("pubsub", |storm| pubsub::workload(storm).boxed_local()),
     #[cfg(feature = "queue")]
@@ -86,7 +90,7 @@ async fn weather(fault: Fault) {
     let mut workloads = Vec::new();
     for &(name, workload) in WORKLOADS {
         // It has neither subscriptions nor blocking reads.
-        if fault == Fault::Twemproxy && matches!(name, "pubsub" | "queue") {
+        if fault == Fault::Twemproxy && matches!(name, "paced" | "pubsub" | "queue") {
             continue;
         }
         let successes = Arc::<AtomicU64>::default();

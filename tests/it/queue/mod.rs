@@ -1,6 +1,7 @@
 //! The list queue, the reliable queue and its workers.
 
 mod backlog;
+mod backoff;
 mod batches;
 mod by_id;
 mod cancelling;
@@ -23,6 +24,8 @@ mod model;
 mod order_model;
 mod ordering;
 mod outages;
+#[cfg(all(feature = "breaker", feature = "rate-limit"))]
+mod pacing;
 mod proxies;
 mod quick_jobs;
 mod readiness;

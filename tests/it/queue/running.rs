@@ -134,6 +134,12 @@ async fn a_wrong_option_is_named() {
         (worker().max_attempts(0), "max_attempts"),
         (worker().backoff(HOUR, ms(1)), "backoff"),
         (worker().backoff(ms(1), Duration::MAX), "backoff"),
+        (worker().backoff_delays([]), "backoff_delays"),
+        (worker().backoff_delays([Duration::MAX]), "backoff_delays"),
+        (
+            worker().backoff_delays(std::iter::repeat(HOUR)),
+            "backoff_delays",
+        ),
         (worker().poll_interval(ms(0)), "poll_interval"),
         (queue.clone().max_backlog(0).worker(GROUP), "max_backlog"),
     ];

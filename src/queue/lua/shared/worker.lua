@@ -4,13 +4,13 @@
 -- own keys, so no other group sees the retry, and a worker that lost it has nothing to acknowledge.
 --
 -- ARGV: the worker's, which are the group's name, the consumer, the most attempts, the first and
---       the longest backoff in ms, the retention in ms, and a seed
+--       the longest backoff in ms, the delays that replace those or '', the retention in ms, and a seed
 -- Includes: queue/lua/shared/group.lua
 -- Exports: consumer, max_attempts, retention, show_presence, LOST
 -- Exports: retry_time, next_offer, fail, MANY, finish
 
-local first_backoff, max_backoff, seed
-consumer, max_attempts, first_backoff, max_backoff, retention, seed = next_arguments(6)
+local first_backoff, max_backoff, delays, seed
+consumer, max_attempts, first_backoff, max_backoff, delays, retention, seed = next_arguments(7)
 max_attempts, retention = tonumber(max_attempts), tonumber(retention)
 math.randomseed(tonumber(seed))
 
@@ -27,9 +27,20 @@ end
 
 LOST = 'its worker stopped, or lost contact with Redis'
 
--- The jitter also parts a job that crashes its worker from those that ran beside it.
-function retry_time(attempts)
-  local pause = math.min(first_backoff * 2 ^ math.min(attempts - 1, 40), tonumber(max_backoff))
+-- A verdict such as 'failed 1500' names the pause in ms. Without one, the worker's options do.
+function retry_time(attempts, verdict)
+  local pause = string.match(verdict or '', '%d+')
+  if not pause then
+    local left = attempts
+    for delay in string.gmatch(delays, '%d+') do
+      pause, left = left > 0 and delay or pause, left - 1
+    end
+  end
+  if pause then
+    return now + tonumber(pause)
+  end
+  -- The jitter also parts a job that crashes its worker from those that ran beside it.
+  pause = math.min(first_backoff * 2 ^ math.min(attempts - 1, 40), tonumber(max_backoff))
   return now + math.ceil(pause * (1 + math.random()) / 2)
 end
 
@@ -40,13 +51,13 @@ function next_offer(id)
   return age < 10 * longest and now + math.ceil(math.max(age / 10, tonumber(first_backoff)))
 end
 
-function fail(job, reason, is_final)
+function fail(job, reason, verdict)
   job.attempts, job.reason = job.attempts + 1, reason
-  if is_final or job.attempts >= max_attempts then
+  if verdict == 'hopeless' or job.attempts >= max_attempts then
     add_to(dead, now, job)
     return 'dead'
   end
-  add_to(backoff, retry_time(job.attempts), job)
+  add_to(backoff, retry_time(job.attempts, verdict), job)
   return 'retried'
 end
 

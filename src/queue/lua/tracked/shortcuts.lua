@@ -28,7 +28,7 @@ end
 local READY_SIZE = 29
 
 -- Starts the jobs of the `ready` members, until `may_start` declines one's rank and `after`. It adds
--- the ID, attempts, headers and body of each to `taken`, and gives the number of members that went.
+-- the ID, attempts, key, headers and body of each to `taken`, and gives the number of members that went.
 function start_all(ready, holder, may_start, taken)
   local ids = {}
   for i = 1, #ready do
@@ -38,7 +38,7 @@ function start_all(ready, holder, may_start, taken)
   local head, written, running, passed = 'running ' .. deadline .. ' ', {}, {}, 0
   for i = 1, #ids do
     local id, record, at, last = ids[i], records[i], #written, #taken
-    local state, stored_at, attempts, turn, after, _, head_end, _, rank, _, _, _, headers = fields_of(record)
+    local state, stored_at, attempts, turn, after, _, head_end, _, rank, _, _, key, headers = fields_of(record)
     -- A member without its record is dropped.
     if state == 'ready' and prefix .. 'ready ' .. stored_at .. ' ' .. id == ready[i] then
       if last > 0 and not has_budget() or not may_start(rank, after) then
@@ -47,7 +47,7 @@ function start_all(ready, holder, may_start, taken)
       running[at + 1], running[at + 2] = '0', prefix .. head .. id
       written[at + 1], written[at + 2] = fields[i], with_head(record, head_end, 'running', deadline, attempts, turn, after, holder)
       local body = body_of({ id = id })
-      taken[last + 1], taken[last + 2], taken[last + 3], taken[last + 4] = id, attempts, headers, body
+      taken[last + 1], taken[last + 2], taken[last + 3], taken[last + 4], taken[last + 5] = id, attempts, key, headers, body
     end
     passed = i
   end

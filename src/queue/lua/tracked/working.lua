@@ -50,6 +50,6 @@ function settle(job, verdict, detail)
   elseif verdict == 'hopeless' or tonumber(job.attempts) >= max_attempts then
     return bury(job, detail)
   end
-  hold_until(job, 'retrying', retry_time(tonumber(job.attempts)))
+  hold_until(job, 'retrying', retry_time(tonumber(job.attempts), verdict))
   return 'retried'
 end

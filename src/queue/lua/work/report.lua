@@ -69,12 +69,12 @@ local function record(key, id, verdict, detail)
     add_to(backoff, offer, job)
     return 'postponed'
   end
-  return fail(job, detail, verdict == 'hopeless')
+  return fail(job, detail, verdict)
 end
 
 local replies, finished = {}, { [stream] = {}, [retry_stream] = {} }
 while arguments_taken < #ARGV do
-  -- The verdict is 'running', 'done', 'failed', 'hopeless', 'undecodable', 'released' or 'postponed'.
+  -- The verdict is 'running', 'done', 'failed', 'failed MS', 'hopeless', 'undecodable', 'released' or 'postponed'.
   -- Its detail is a running job's ID, the reason for a failure, or the ms until the next try.
   local is_retry, id, verdict, detail = next_arguments(4)
   local key, outcome = is_retry == '1' and retry_stream or stream, 'lost'

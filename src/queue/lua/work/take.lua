@@ -2,8 +2,8 @@
 -- KEYS: the queue's, the group's, the tracked jobs', then the receipt
 -- ARGV: the worker's, its token and its lease in ms; the room for jobs, this take's serial
 --       number, and that of the last take whose reply came
--- Reply: one list of each job's ID, earlier attempts, headers and body; 1 if more are ready; ms
---        until more is due or -1; the jobs taken from dead workers; how many jobs became dead letters
+-- Reply: one list of each job's ID, earlier attempts, ordering key, headers and body; 1 if more are
+--        ready; ms until more is due or -1; the jobs taken from dead workers; how many jobs became dead letters
 -- Includes: queue/lua/tracked/shortcuts.lua
 
 -- The receipt has the serial number of this worker's last take, and the jobs that it gave.
@@ -99,7 +99,7 @@ soonest_timers[number] = nil
 commit()
 if #taken > 0 or serial - last_received > 1 then
   local ids = { serial }
-  for at = 1, #taken, 4 do
+  for at = 1, #taken, 5 do
     ids[#ids + 1] = taken[at]
   end
   redis.call('SET', receipt_key, table.concat(ids, ' '), 'PX', lease)

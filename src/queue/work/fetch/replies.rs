@@ -67,7 +67,8 @@ pub(crate) struct TakenJob {
     pub(crate) id: JobId,
     pub(crate) earlier_attempts: u32,
     pub(crate) body: Vec<u8>,
-    /// In their stored form.
+    /// This and the headers are in their stored form.
+    pub(crate) ordering_key: Vec<u8>,
     pub(crate) headers: Vec<u8>,
 }
 
@@ -145,6 +146,7 @@ fn parse(entry: Value, origin: Origin) -> Option<TakenJob> {
         },
         earlier_attempts: attempts.unwrap_or(0),
         body,
+        ordering_key: Vec::new(),
         headers: Vec::new(),
     })
 }

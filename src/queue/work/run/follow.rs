@@ -107,11 +107,12 @@ where
             id,
             earlier_attempts,
             body,
+            ordering_key,
             headers,
         } = taken;
         let job = Job {
             tracking: (pending.is_tracked())
-                .then(|| Tracking::new(&self.reports, &pending, &headers)),
+                .then(|| Tracking::new(&self.reports, &pending, &ordering_key, &headers)),
             is_for_test: false,
             id: id.clone(),
             attempt: earlier_attempts.saturating_add(1),
@@ -176,14 +177,14 @@ where
             (
                 JobOutcome::Dead,
                 Some(
-                    Verdict::Failed(reason)
+                    Verdict::Failed(reason, _)
                     | Verdict::Hopeless(reason)
                     | Verdict::Undecodable(reason),
                 ),
             ) => {
                 tracing::warn!(queue, group, %id, reason, "a job became a dead letter");
             }
-            (JobOutcome::Retried, Some(Verdict::Failed(reason))) => {
+            (JobOutcome::Retried, Some(Verdict::Failed(reason, _))) => {
                 tracing::debug!(queue, group, %id, reason, "a job failed and will be retried");
             }
             (JobOutcome::Postponed | JobOutcome::Retried, Some(Verdict::Undecodable(reason)))

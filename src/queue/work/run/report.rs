@@ -17,7 +17,8 @@ pub(crate) enum Verdict {
     Done,
     /// With this result as JSON.
     DoneWith(String),
-    Failed(String),
+    /// With the ms until its retry, if the application has chosen them for this failure.
+    Failed(String, Option<u64>),
     Hopeless(String),
     /// A newer worker may be able to decode it.
     Undecodable(String),
@@ -29,18 +30,22 @@ pub(crate) enum Verdict {
 
 impl Verdict {
     /// Its name and its detail, as the scripts that report take them.
-    pub(super) fn arguments(&self) -> (&'static str, Cow<'_, str>) {
-        match self {
+    pub(super) fn arguments(&self) -> (Cow<'static, str>, Cow<'_, str>) {
+        let (name, detail) = match self {
             Self::Running(id) => ("running", id.as_str().into()),
             Self::Progress(progress) => ("progress", progress.into()),
             Self::Done => ("done", "".into()),
             Self::DoneWith(result) => ("done", result.into()),
-            Self::Failed(reason) => ("failed", reason.into()),
+            Self::Failed(reason, None) => ("failed", reason.into()),
+            Self::Failed(reason, Some(millis)) => {
+                return (format!("failed {millis}").into(), reason.into());
+            }
             Self::Hopeless(reason) => ("hopeless", reason.into()),
             Self::Undecodable(reason) => ("undecodable", reason.into()),
             Self::Released => ("released", "".into()),
             Self::Postponed(millis) => ("postponed", millis.to_string().into()),
-        }
+        };
+        (name.into(), detail)
     }
 }
 
@@ -131,7 +136,7 @@ impl Consumer {
             };
             for (job, verdict) in rest {
                 let (verdict, detail) = verdict.arguments();
-                call = call.arg((job.source_argument(), &job.entry_id, verdict, &*detail));
+                call = call.arg((job.source_argument(), &job.entry_id, &*verdict, &*detail));
             }
             match call.expecting(size).run::<Vec<String>>().await {
                 Ok(labels) if labels.is_empty() => return Err(Error::unexpected_reply()),
@@ -156,9 +161,9 @@ impl Batch for Consumer {
             Verdict::Progress(json) | Verdict::DoneWith(json) => json.len(),
             // The job is read only if it was lost, and a heartbeat must not wait in the bulk lane.
             Verdict::Running(_) => job.size.min(LARGE / 2),
-            Verdict::Failed(reason) | Verdict::Hopeless(reason) | Verdict::Undecodable(reason) => {
-                job.size + reason.len()
-            }
+            Verdict::Failed(reason, _)
+            | Verdict::Hopeless(reason)
+            | Verdict::Undecodable(reason) => job.size + reason.len(),
             Verdict::Released | Verdict::Postponed(_) => job.size,
         }
     }

@@ -8,11 +8,12 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{Mutex, MutexGuard, OwnedRwLockReadGuard, OwnedSemaphorePermit};
+use tokio::sync::{Mutex, MutexGuard, OwnedRwLockReadGuard, OwnedSemaphorePermit, SemaphorePermit};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
+use super::gate::KeyGate;
 use super::report::Verdict;
 use crate::client::Batcher;
 use crate::codec::Codec;
@@ -42,6 +43,7 @@ pub(crate) struct Slot {
 pub(crate) struct Runner<T> {
     pub(super) reports: Batcher<Consumer>,
     codec: Arc<dyn Codec<T>>,
+    gate: KeyGate<T>,
     service: Mutex<AnyHandler<T>>,
     pub(crate) slots: Slots,
     /// Set whenever the service is found not to be ready.
@@ -62,12 +64,14 @@ where
     pub(crate) fn new(
         consumer: Consumer,
         codec: Arc<dyn Codec<T>>,
+        gate: KeyGate<T>,
         service: AnyHandler<T>,
     ) -> Self {
         Self {
             slots: Slots::new(&consumer.config),
             reports: Batcher::new(&consumer.store.redis.clone(), consumer),
             codec,
+            gate,
             service: Mutex::new(service),
             was_full: AtomicBool::new(false),
             service_failure: OnceLock::new(),
@@ -81,7 +85,7 @@ where
         self.reports.batch()
     }
 
-    pub(super) async fn handle(self: Arc<Self>, job: Job<Vec<u8>>, mut slot: Slot) -> Verdict {
+    pub(super) async fn handle(self: Arc<Self>, job: Job<Vec<u8>>, slot: Slot) -> Verdict {
         let deadline = Some(slot.taken_at + MAX_WAIT_TO_START);
         let running = &self.slots.running;
         let permit_to_run = match running.try_acquire() {
@@ -101,14 +105,6 @@ where
             }
             Err(error) => return Verdict::Hopeless(reason(error.to_string())),
         };
-        #[cfg(feature = "rate-limit")]
-        if let Some(limit) = &self.consumer().config.rate_limit {
-            let is_allowed = Box::pin(self.in_time(None, limit.take(MAX_WAIT_TO_START)));
-            if is_allowed.await != Some(true) {
-                return Verdict::Released;
-            }
-        }
-        let tracking = job.tracking.clone();
         let job = Job {
             tracking: job.tracking,
             is_for_test: false,
@@ -117,6 +113,37 @@ where
             max_attempts: job.max_attempts,
             value,
         };
+        // Boxed, since most workers have no gate and each job has a task.
+        let passage = match self.gate.request(&job).map(|it| Box::pin(it.ask())) {
+            Some(asking) => match asking.await {
+                Ok(passage) => Some(passage),
+                Err(verdict) => return verdict,
+            },
+            None => None,
+        };
+        let verdict = self.call(job, deadline, slot, permit_to_run).await;
+        if let Some(passage) = passage {
+            Box::pin(passage.end(&verdict)).await;
+        }
+        verdict
+    }
+
+    /// The verdict is `Released` only if the handler never began.
+    async fn call(
+        &self,
+        job: Job<T>,
+        deadline: Option<Instant>,
+        mut slot: Slot,
+        permit_to_run: SemaphorePermit<'_>,
+    ) -> Verdict {
+        #[cfg(feature = "rate-limit")]
+        if let Some(limit) = &self.consumer().config.rate_limit {
+            let is_allowed = Box::pin(self.in_time(None, limit.take(MAX_WAIT_TO_START)));
+            if is_allowed.await != Some(true) {
+                return Verdict::Released;
+            }
+        }
+        let (tracking, attempt) = (job.tracking.clone(), job.attempt);
         let Some((response, start)) = self.start(job, deadline, slot.trusted_until).await else {
             return Verdict::Released;
         };
@@ -131,7 +158,15 @@ where
             Ok(_) => {
                 (tracking.and_then(|it| it.take_result())).map_or(Verdict::Done, Verdict::DoneWith)
             }
-            Err(error) => failed(&*error),
+            Err(error) => {
+                let pauses = &self.consumer().config.pauses;
+                match failed(&*error) {
+                    Verdict::Failed(reason, _) => {
+                        Verdict::Failed(reason, pauses.after(attempt, &error))
+                    }
+                    verdict => verdict,
+                }
+            }
         }
     }
 
