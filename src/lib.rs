@@ -110,6 +110,8 @@ pub mod inspect;
 pub mod leaderboard;
 #[cfg(feature = "lock")]
 pub mod lock;
+#[cfg(feature = "outbox")]
+pub mod outbox;
 #[cfg(feature = "pubsub")]
 pub mod pubsub;
 #[cfg(feature = "queue")]

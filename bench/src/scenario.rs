@@ -54,6 +54,7 @@ pub enum Scenario {
     Memory(Algorithm),
     Messages(Transport),
     Jobs(jobs::Measure),
+    Outbox { is_keyed: bool },
     Breaker { has_rate: bool },
     Leaderboard,
     Bounds { is_frozen: bool },
@@ -103,6 +104,9 @@ impl Scenario {
         for (name, has_rate) in [("breaker_in_a_row", false), ("breaker_rate", true)] {
             all.push((name.into(), Self::Breaker { has_rate }));
         }
+        for (name, is_keyed) in [("outbox_plain", false), ("outbox_keys", true)] {
+            all.push((name.into(), Self::Outbox { is_keyed }));
+        }
         all.push(("leaderboard".into(), Self::Leaderboard));
         for (name, is_frozen) in [("bounds_keys", false), ("bounds_frozen", true)] {
             all.push((name.into(), Self::Bounds { is_frozen }));
@@ -129,6 +133,7 @@ impl Scenario {
             Self::Messages(transport) => direct::messages(transport, effort).await,
             Self::Jobs(measure) => jobs::jobs(measure, effort).await,
             Self::Breaker { has_rate } => direct::breaker(has_rate, effort).await,
+            Self::Outbox { is_keyed } => jobs::outbox(is_keyed, effort).await,
             Self::Leaderboard => direct::leaderboard(effort.for_lone_calls(Link::Loopback)).await,
             Self::Bounds { is_frozen } => direct::bounds(is_frozen).await,
             Self::Subscriptions => direct::subscriptions().await,

@@ -208,11 +208,12 @@ impl<T: 'static> Queue<T> {
     pub async fn delete(&self) -> Result<bool> {
         let store = self.store();
         let deleting = async {
+            let outbox_figures = store.outbox_figures();
             loop {
                 let names = self.groups().await?;
                 let groups = Vec::from_iter(names.iter().map(|name| store.of_group(name)));
                 let mut keys = Vec::from_iter(store.keys_with_tracked());
-                keys.extend(store.schedule_keys());
+                keys.extend(store.schedule_keys().iter().chain([&outbox_figures]));
                 keys.extend(groups.iter().flat_map(QueueStore::group_keys));
                 if let Some(existed) = store.redis.script(&DELETE, keys).arg(names).run().await? {
                     return Ok(existed);

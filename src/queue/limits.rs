@@ -41,7 +41,7 @@ pub(super) fn check_name(of: &str, name: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::config(format!(
-        "a {of}'s name must have 1 to {MAX_NAME_SIZE} bytes"
+        "the {of}'s name must have 1 to {MAX_NAME_SIZE} bytes"
     )))
 }
 

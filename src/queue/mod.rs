@@ -25,6 +25,8 @@ pub use handle::Queue;
 pub use job::id::JobId;
 pub use list::ListQueue;
 pub use produce::enqueue::Enqueued;
+#[cfg(feature = "outbox")]
+pub(crate) use produce::inlet::{Inlet, TURN_LEASE};
 pub use produce::many::Outcomes;
 pub use produce::new_job::NewJob;
 pub use schedule::definition::{MissedTicks, Schedule, ScheduleStatus};

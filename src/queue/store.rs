@@ -170,6 +170,11 @@ impl QueueStore {
         self.survey(&DEPTH, None).await
     }
 
+    /// What the relays of the queue's outboxes have done.
+    pub(super) fn outbox_figures(&self) -> KeyName {
+        self.stream().child("outboxes")
+    }
+
     /// Reads the figures of the queue, or of this group. That can copy a large job, so callers share.
     pub(super) async fn survey<R: FromRedisValue>(
         &self,

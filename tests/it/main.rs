@@ -72,6 +72,8 @@ mod inspect;
 mod leaderboard;
 #[cfg(feature = "lock")]
 mod lock;
+#[cfg(feature = "sqlx09")]
+mod outbox;
 #[cfg(feature = "pubsub")]
 mod pubsub;
 #[cfg(feature = "queue")]

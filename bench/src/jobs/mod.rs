@@ -4,6 +4,7 @@ mod growth;
 mod largest;
 mod measures;
 mod ours;
+mod outbox;
 #[cfg(feature = "queue-peers")]
 mod peers;
 mod trial;
@@ -22,6 +23,7 @@ use crate::store::{Link, Store};
 
 pub use largest::largest_tracked_jobs;
 pub use measures::Measure;
+pub use outbox::outbox;
 
 const NAME: &str = "bench";
 const CONCURRENCY: usize = 64;

@@ -231,6 +231,16 @@ const TABLES: &[Table] = &[
         ],
     },
     Table {
+        title: "An outbox on PostgreSQL",
+        shows: |scenario| matches!(scenario, Scenario::Outbox { .. }),
+        columns: &[
+            ("Rows a second", "ours_per_second"),
+            ("Redis CPU µs", "ours_redis_us"),
+            ("Commit to handler, ms", "ours_start_ms"),
+            ("p99", "ours_start_p99_ms"),
+        ],
+    },
+    Table {
         title: "How late a delayed job starts, in ms",
         shows: |scenario| matches!(scenario, Scenario::Jobs(Measure::Delay)),
         columns: &[

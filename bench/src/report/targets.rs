@@ -49,6 +49,8 @@ impl Target {
                 ("jobs_start", "vs_chasquimq") => Some(Self::AtMost(1.0)),
                 _ => None,
             },
+            ("outbox", "ours_per_second") => Some(Self::AtLeast(10_000.0)),
+            ("outbox", "ours_start_ms") => Some(Self::AtMost(20.0)),
             (_, "subscription_bytes") => Some(Self::Under(2000.0)),
             ("dashboard", "page_ms" | "scanning_page_ms") => Some(Self::AtMost(200.0)),
             ("dashboard", "command_ms") | (_, "script_ms") => Some(Self::AtMost(25.0)),

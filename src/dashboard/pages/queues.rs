@@ -10,7 +10,7 @@ use crate::dashboard::view::page::{Block, Cell, Chart, Facts, Page, Tone};
 use crate::dashboard::view::wording::{excerpt, payload_excerpt};
 use crate::error::Result;
 use crate::inspect::{Name, Pattern};
-use crate::queue::inspect::Activity;
+use crate::queue::inspect::{Activity, OutboxActivity};
 use crate::queue::{GroupStats, JobState, ListQueue, Queue, ScheduleStatus};
 
 /// A queue without groups keeps its jobs for the first, and shows them to a group of any name.
@@ -109,7 +109,25 @@ pub(super) async fn queue(context: &Context<'_>, name: &str) -> Result<Page> {
         .map(|it| row_of_schedule(name, it))
         .collect();
     page.paged_table("Schedules", "This queue has no schedule.", rows, next);
+    let outboxes = queue.outboxes().await?;
+    if !outboxes.is_empty() {
+        let rows = outboxes.iter().take(4 * ROWS).map(row_of_outbox);
+        page.table("Outboxes", "", rows.collect());
+    }
     Ok(page)
+}
+
+fn row_of_outbox(outbox: &OutboxActivity) -> Facts {
+    let set_aside = match outbox.set_aside {
+        0 => Cell::Number(0),
+        rows => Cell::Alarm(rows),
+    };
+    vec![
+        ("Name", Cell::text(&outbox.name)),
+        ("Relayed", Cell::Number(outbox.relayed)),
+        ("Set aside", set_aside),
+        ("Last row", Cell::Time(outbox.last_row_at)),
+    ]
 }
 
 fn row_of_schedule(queue: &str, schedule: &ScheduleStatus<Vec<u8>>) -> Facts {

@@ -1,14 +1,14 @@
 //! What only an operator asks of a queue: who works on it, and to run a job before its time.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::group::Group;
 use super::status::{JobState, JobStatus};
 use crate::client::Script;
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::handle::Queue;
-use crate::queue::job::id::JobId;
+use crate::queue::job::id::{JobId, time_at};
 use crate::queue::limits::check_name;
 use crate::queue::schedule::definition::Definition;
 use crate::queue::store::MAX_MOVED_BYTES;
@@ -45,6 +45,14 @@ impl<T: 'static> JobStatus<T> {
     pub(crate) fn can_be_cancelled(&self) -> bool {
         !self.state().has_ended() && (self.state() != JobState::Running || self.id().is_tracked())
     }
+}
+
+/// What the relays of one outbox have done.
+pub(crate) struct OutboxActivity {
+    pub(crate) name: String,
+    pub(crate) relayed: u64,
+    pub(crate) set_aside: u64,
+    pub(crate) last_row_at: SystemTime,
 }
 
 type ConsumerRow = (String, u64, u64);
@@ -90,6 +98,27 @@ impl<T: 'static> Group<T> {
 }
 
 impl<T: 'static> Queue<T> {
+    /// The outboxes that have fed this queue, by name.
+    pub(crate) async fn outboxes(&self) -> Result<Vec<OutboxActivity>> {
+        let (store, key) = (self.store(), self.store().outbox_figures());
+        let figures: BTreeMap<String, u64> = store.redis.command("HGETALL", &key).run().await?;
+        let outboxes = figures.iter().filter_map(|(field, time)| {
+            let name = field.strip_prefix("at:")?;
+            let count = |outcome| {
+                figures
+                    .get(&format!("{outcome}:{name}"))
+                    .map_or(0, |it| *it)
+            };
+            Some(OutboxActivity {
+                name: name.to_owned(),
+                relayed: count("relayed"),
+                set_aside: count("set_aside"),
+                last_row_at: time_at(*time),
+            })
+        });
+        Ok(outboxes.collect())
+    }
+
     /// Enqueues a schedule's job, and says whether there is such a schedule.
     pub(crate) async fn run_schedule_now(&self, name: &str) -> Result<bool> {
         check_name("schedule", name)?;

@@ -1,7 +1,7 @@
 //! The batches in which new jobs go to Redis.
 
 use super::addition::Addition;
-use crate::client::{Batch, Evicts, Script};
+use crate::client::{Batch, Evicts, KeyName, Script};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::job::id::JobId;
 use crate::queue::limits;
@@ -65,19 +65,30 @@ impl QueueStore {
 
     /// Makes one call. Gives the answers for the first of `additions`, or for all.
     pub(super) async fn send(&self, additions: &[Addition]) -> Result<Vec<Result<Enqueued>>> {
+        (self.send_with([&ENQUEUE, &ENQUEUE_TRACKED], &[], &[], additions)).await
+    }
+
+    /// As [`send`](Self::send), with `scripts` for plain and for tracked jobs that take more.
+    pub(super) async fn send_with(
+        &self,
+        scripts: [&'static Script; 2],
+        more_keys: &[KeyName],
+        first_arguments: &[&str],
+        additions: &[Addition],
+    ) -> Result<Vec<Result<Enqueued>>> {
         let (harmful, what) = match additions.iter().any(|job| job.deduplication.is_some()) {
             true => (Evicts::ExpiringKeys, "jobs' deduplication keys"),
             false => (Evicts::AnyKey, "jobs"),
         };
         self.redis.refuse_eviction(harmful, what).await?;
         let (script, tracked_keys) = match additions[0].tracked {
-            Some(_) => (&ENQUEUE_TRACKED, self.tracked_keys()),
-            None => (&ENQUEUE, &[][..]),
+            Some(_) => (scripts[1], self.tracked_keys()),
+            None => (scripts[0], &[][..]),
         };
         let seen = additions.iter().flat_map(|job| &job.deduplication);
-        let keys = self.queue_keys().chain(tracked_keys);
+        let keys = self.queue_keys().chain(tracked_keys).chain(more_keys);
         let keys: Vec<_> = keys.chain(seen.map(|(key, _)| key)).collect();
-        let mut call = self.redis.script(script, keys);
+        let mut call = self.redis.script(script, keys).arg(first_arguments);
         for job in additions {
             call = call.arg(&job.body).arg(job.max_backlog);
             if let Some(fields) = &job.tracked {

@@ -182,21 +182,24 @@ async fn send_in_order(store: &QueueStore, additions: Vec<Result<Addition>>) -> 
 
 /// `first`, and as many of those after it as can go in the same call.
 fn fill_call(first: Addition, rest: &mut VecDeque<Result<Addition>>) -> Vec<Addition> {
-    let (group, mut size) = (first.batch_group(), QueueStore::size(&first));
-    let fitting = rest
-        .iter()
-        .take(QueueStore::MAX_SIZE - 1)
-        .take_while(|next| {
-            next.as_ref().is_ok_and(|next| {
-                size += QueueStore::size(next);
-                next.batch_group() == group && size <= MAX_CALL_SIZE
-            })
-        });
-    let count = fitting.count();
+    let count = fitting_after(&first, rest.iter().map_while(|next| next.as_ref().ok()));
     [first]
         .into_iter()
         .chain(rest.drain(..count).flatten())
         .collect()
+}
+
+/// How many of `rest` can go in one call with `first`.
+pub(super) fn fitting_after<'a>(
+    first: &Addition,
+    rest: impl Iterator<Item = &'a Addition>,
+) -> usize {
+    let (group, mut size) = (first.batch_group(), QueueStore::size(first));
+    let fitting = rest.take(QueueStore::MAX_SIZE - 1).take_while(|next| {
+        size += QueueStore::size(next);
+        next.batch_group() == group && size <= MAX_CALL_SIZE
+    });
+    fitting.count()
 }
 
 async fn seal(store: &QueueStore, follow_up: &Enqueued, total: usize) -> Result<()> {

@@ -286,3 +286,19 @@ async fn a_schedule_that_cannot_tick_shows_why() {
     });
     with_worker(&queue, is_shown).await;
 }
+
+#[cfg(feature = "outbox")]
+#[tokio::test]
+async fn a_queue_shows_what_its_outboxes_have_relayed() {
+    let ((queue, console), table) = (start().await, crate::support::Table::default());
+    let outbox = redis_layers::outbox::Outbox::new(&queue, HOSTILE, table.clone());
+    for _ in 0..3 {
+        table.commit(outbox.row(String::new()).unwrap());
+    }
+    let is_relayed = eventually("they are relayed", async || table.is_empty());
+    outbox.relay(is_relayed).await.unwrap();
+    let page = console.page(&[("page", "queue"), NAME]).await;
+    let row = &page["outboxes"][0];
+    let shown = json!([row["name"], row["relayed"], row["set_aside"]]);
+    assert_eq!(shown, json!([HOSTILE, 3, 0]));
+}

@@ -20,6 +20,8 @@ mod idempotency;
 mod leaderboard;
 #[cfg(feature = "lock")]
 mod lock;
+#[cfg(feature = "outbox")]
+mod outbox;
 #[cfg(all(feature = "breaker", feature = "queue", feature = "rate-limit"))]
 mod paced;
 #[cfg(feature = "pubsub")]
@@ -71,6 +73,8 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("lock", |storm| lock::workload(storm).boxed_local()),
     #[cfg(all(feature = "breaker", feature = "queue", feature = "rate-limit"))]
     ("paced", |storm| paced::workload(storm).boxed_local()),
+    #[cfg(feature = "outbox")]
+    ("outbox", |storm| outbox::workload(storm).boxed_local()),
     #[cfg(feature = "pubsub")]
     ("pubsub", |storm| pubsub::workload(storm).boxed_local()),
     #[cfg(feature = "queue")]
@@ -90,7 +94,7 @@ async fn weather(fault: Fault) {
     let mut workloads = Vec::new();
     for &(name, workload) in WORKLOADS {
         // It has neither subscriptions nor blocking reads.
-        if fault == Fault::Twemproxy && matches!(name, "paced" | "pubsub" | "queue") {
+        if fault == Fault::Twemproxy && matches!(name, "outbox" | "paced" | "pubsub" | "queue") {
             continue;
         }
         let successes = Arc::<AtomicU64>::default();

@@ -20,6 +20,8 @@ mod leases;
 mod lock;
 #[cfg(feature = "pubsub")]
 mod origin;
+#[cfg(feature = "outbox")]
+mod outbox;
 #[cfg(feature = "pubsub")]
 mod pubsub;
 #[cfg(feature = "queue")]

@@ -8,10 +8,14 @@ mod cluster;
 pub(crate) mod grpc;
 mod log;
 mod lua54;
+#[cfg(feature = "sqlx09")]
+mod postgres;
 mod proxy;
 mod sentinel;
 mod site;
 mod strict;
+#[cfg(feature = "outbox")]
+mod table;
 mod twemproxy;
 mod wait;
 
@@ -21,9 +25,13 @@ pub(crate) use child::{Child, Part};
 pub(crate) use clock::Clock;
 pub(crate) use cluster::TestCluster;
 pub(crate) use log::Log;
+#[cfg(feature = "sqlx09")]
+pub(crate) use postgres::TestPostgres;
 pub(crate) use proxy::{FaultProxy, Link};
 pub(crate) use sentinel::TestSentinel;
 pub(crate) use site::{Call, Reply, Site};
 pub(crate) use strict::StrictProxy;
+#[cfg(feature = "outbox")]
+pub(crate) use table::Table;
 pub(crate) use twemproxy::Twemproxy;
 pub(crate) use wait::{PATIENCE, eventually, soon, until};

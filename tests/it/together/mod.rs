@@ -14,3 +14,4 @@ mod shop;
 mod shutdown;
 mod stack;
 mod traces;
+mod webhooks;
