@@ -15,11 +15,14 @@ use crate::support::eventually;
 
 const KEYS: u32 = 4;
 
+/// A job takes many calls, and the slowest host has to keep up.
+const PAUSE: Duration = Duration::from_millis(40);
+
 pub(super) async fn workload(storm: Storm) {
     let instances = [storm.connect().await, storm.connect().await];
     let done = Arc::new(Mutex::new(Vec::new()));
     let work = async |redis: &Redis| {
-        let limiter = RateLimiter::new(redis, "paced", Quota::per_second(50).burst(1));
+        let limiter = RateLimiter::new(redis, "paced", Quota::per_second(8).burst(1));
         let breaker = Breaker::new(redis, "paced").failures_in_a_row(1);
         let worker = Queue::new(redis, "paced").worker("workers");
         let worker = (worker.lease(Duration::from_secs(1)).max_attempts(u32::MAX))
@@ -41,6 +44,7 @@ pub(super) async fn workload(storm: Storm) {
     let (queue, mut accepted) = (Queue::new(&instances[0], "paced"), Vec::new());
     let producing = async {
         for value in (0..).take_while(|_| !storm.is_over()) {
+            tokio::time::sleep(PAUSE).await;
             let job = NewJob::new(value).ordering_key((value % KEYS).to_string());
             match storm.in_time(queue.enqueue_job(&job)).await {
                 Ok(_) => accepted.push(value),

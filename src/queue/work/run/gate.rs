@@ -76,12 +76,13 @@ impl<T> KeyGate<T> {
     }
 
     fn is_in_use(&self) -> bool {
-        let is_in_use = false;
-        #[cfg(feature = "rate-limit")]
-        let is_in_use = is_in_use || self.limit.is_some();
-        #[cfg(feature = "breaker")]
-        let is_in_use = is_in_use || self.breaker.is_some();
-        is_in_use
+        let options = [
+            #[cfg(feature = "rate-limit")]
+            self.limit.is_some(),
+            #[cfg(feature = "breaker")]
+            self.breaker.is_some(),
+        ];
+        options.contains(&true)
     }
 
     /// `None` if nothing can hold the job back.
