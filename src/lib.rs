@@ -84,6 +84,7 @@ mod middleware;
 mod naming;
 mod runtime;
 mod shutdown;
+mod statistics;
 #[cfg(feature = "cache")]
 mod store;
 mod telemetry;
@@ -129,6 +130,7 @@ pub use middleware::{
     PeerAddr, Rejection, RejectionKind, RequestBody, ResponseBody, ResponseFuture,
 };
 pub use shutdown::ShutdownReport;
+pub use statistics::StatisticsGuard;
 
 #[cfg(feature = "http-cache")]
 #[doc(no_inline)]

@@ -31,6 +31,7 @@ owners! {
     Queue: "queue",
     RateLimit: "rate_limit",
     Session: "session",
+    Statistics: "statistics",
 }
 
 /// What [`Redis::shutdown`](crate::Redis::shutdown) could not finish. It displays as a line for

@@ -14,6 +14,7 @@ use super::write::second_delete::SecondDeletes;
 use crate::OnFailure;
 use crate::codec::{self, Codec};
 use crate::error::{Error, ErrorKind, Result};
+use crate::statistics::{Event, Tally};
 use crate::store::{Entry, Query, Record, Store, check_tags, jittered};
 use crate::telemetry::{self, Labelled, LogThrottle};
 
@@ -36,6 +37,7 @@ pub(super) struct Engine<V> {
     pub(super) second_deletes: Option<SecondDeletes>,
     pub(super) load_permits: Option<Semaphore>,
     log: LogThrottle,
+    tally: Arc<Tally>,
 }
 
 impl<V: Cacheable> Engine<V> {
@@ -63,6 +65,7 @@ impl<V: Cacheable> Engine<V> {
             second_deletes: SecondDeletes::start(&config, &invalidator),
             load_permits: config.max_concurrent_loads.map(Semaphore::new),
             log: LogThrottle::default(),
+            tally: Tally::of(&config.redis, KIND, &config.name),
             variant: label.clone(),
             is_own_variant: Box::new(move |variant| variant == label),
             invalidator,
@@ -154,6 +157,9 @@ impl<V: Cacheable> Engine<V> {
     }
 
     fn count(&self, outcome: &'static str) {
+        if self.tally.is_on() {
+            self.tally.count(Event::of_lookup(outcome));
+        }
         telemetry::count(
             "redis_layers_cache_lookups_total",
             &self.config.name,

@@ -43,8 +43,8 @@ pub(crate) struct Findings {
 
 #[derive(Clone)]
 pub(crate) struct EndedScan {
+    began: Instant,
     pub(crate) ended: Instant,
-    took: Duration,
     pub(crate) is_large: bool,
     /// Why a master was left out.
     pub(crate) failure: Option<Error>,
@@ -61,7 +61,7 @@ impl Census {
 
     /// For a person: whatever is known after a short wait.
     pub(crate) async fn promptly(&self) -> Findings {
-        self.start_if_due();
+        self.start_if_due(None);
         let is_large = (self.findings.borrow().scan.as_ref()).is_some_and(|scan| scan.is_large);
         if !is_large && let Ok(findings) = timeout(PAGE_PATIENCE, self.scan_ended()).await {
             return findings;
@@ -71,8 +71,28 @@ impl Census {
 
     /// For a program: the findings of a whole scan.
     pub(crate) async fn completely(&self) -> Findings {
-        self.start_if_due();
+        self.start_if_due(None);
         self.scan_ended().await
+    }
+
+    /// Ends the rest after a scan that is too old for a lookup which was made at `asked`.
+    pub(crate) fn look_again(&self, asked: Instant) {
+        self.start_if_due(Some(asked));
+    }
+
+    /// The findings of a scan that is new enough for such a lookup.
+    pub(crate) async fn since(&self, asked: Instant) -> Findings {
+        loop {
+            self.look_again(asked);
+            let findings = self.scan_ended().await;
+            if findings.are_since(asked) {
+                return findings;
+            }
+        }
+    }
+
+    pub(crate) fn has_scanned_since(&self, asked: Instant) -> bool {
+        self.findings.borrow().are_since(asked)
     }
 
     /// Another page may start the next scan at once, so this waits for a new ending, not for rest.
@@ -87,10 +107,11 @@ impl Census {
         }
     }
 
-    fn start_if_due(&self) {
+    fn start_if_due(&self, asked: Option<Instant>) {
         let mut task = self.task.lock();
         let starts = self.findings.send_if_modified(|findings| {
-            let rests = findings.scan.as_ref().is_some_and(EndedScan::is_recent);
+            let rests = findings.scan.as_ref().is_some_and(EndedScan::is_recent)
+                && asked.is_none_or(|asked| findings.are_since(asked));
             let starts = !findings.is_scanning && !rests;
             findings.is_scanning |= starts;
             starts
@@ -104,6 +125,11 @@ impl Census {
 }
 
 impl Findings {
+    /// A small Redis is scanned for every page, so its findings are never much older than that.
+    fn are_since(&self, asked: Instant) -> bool {
+        (self.scan.as_ref()).is_some_and(|scan| !scan.is_large || scan.began >= asked)
+    }
+
     pub(crate) fn failure(&self) -> Option<Error> {
         self.scan.as_ref()?.failure.clone()
     }
@@ -116,7 +142,13 @@ impl Findings {
 
 impl EndedScan {
     fn is_recent(&self) -> bool {
-        self.is_large && self.ended.elapsed() < self.took * REST_FACTOR
+        // The names of a master that was down must not stay missing for long.
+        let factor = if self.failure.is_some() {
+            1
+        } else {
+            REST_FACTOR
+        };
+        self.is_large && self.ended.elapsed() < (self.ended - self.began) * factor
     }
 }
 
@@ -145,8 +177,8 @@ async fn scan(inspector: Inspector, findings: watch::Sender<Findings>) {
     findings.send_replace(Findings {
         names: Arc::new(scan.found),
         scan: Some(EndedScan {
+            began,
             ended: Instant::now(),
-            took: began.elapsed(),
             is_large: calls > FEW_CALLS,
             failure,
         }),

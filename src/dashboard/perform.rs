@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::address::action::{Action, Done};
-use super::census::Census;
-use super::pages::spellings;
+use super::pages::{Context, reset_key, spellings};
 use crate::cache::Cache;
 use crate::error::{Error, ErrorKind, Result};
 use crate::http_cache::{CacheLayer, ResponseCache};
@@ -15,11 +14,8 @@ use crate::session::Sessions;
 const ANY_TTL: Duration = Duration::from_secs(1);
 
 /// Gives what was done, and to how many.
-pub(super) async fn perform(
-    inspector: &Inspector,
-    census: &Census,
-    action: &Action,
-) -> Result<(Done, u64)> {
+pub(super) async fn perform(context: &Context<'_>, action: &Action) -> Result<(Done, u64)> {
+    let inspector = context.inspector;
     let redis = &inspector.redis;
     let group_of = |name, group| inspector.queue(name).group(group);
     match action {
@@ -59,31 +55,38 @@ pub(super) async fn perform(
             let exists = inspector.queue(name).run_schedule_now(schedule).await?;
             one(Done::Enqueued, exists, "there is no such schedule")
         }
-        Action::Reset { name, key } => {
-            let findings = census.promptly().await;
-            let limiter = findings.names.get(Pattern::RateLimit, name);
-            match inspector.reset(&limiter, key.as_bytes()).await? {
-                0 => Err(findings
-                    .failure()
-                    .unwrap_or_else(|| gone("the key has nothing in use"))),
-                counters => Ok((Done::Reset, counters)),
-            }
-        }
+        Action::Reset { name, key } => match reset_key(context, name, key).await? {
+            0 => Err(gone("the key has nothing in use")),
+            counters => Ok((Done::Reset, counters)),
+        },
+        // A purge is made in any case, since an entry may be on its way in.
         Action::Purge { pattern, name, key } => {
-            match AnyCache::new(inspector, *pattern, name)? {
+            let cache = AnyCache::new(inspector, *pattern, name)?;
+            let is_known = inspector.has_key(*pattern, name, key).await?;
+            match cache {
                 AnyCache::Typed(cache) => cache.invalidate(key).await?,
                 AnyCache::Http(cache) => cache.invalidate_url(key).await?,
             }
-            Ok((Done::Purged, 1))
+            one(
+                Done::Purged,
+                is_known,
+                "no cache of this name has such an entry",
+            )
         }
         Action::PurgeTag { pattern, name, tag } => {
+            let (cache, mut is_known) = (AnyCache::new(inspector, *pattern, name)?, false);
             for tag in spellings(tag) {
-                match AnyCache::new(inspector, *pattern, name)? {
+                is_known |= inspector.has_tag(*pattern, name, tag).await?;
+                match &cache {
                     AnyCache::Typed(cache) => cache.invalidate_tag(tag).await?,
                     AnyCache::Http(cache) => cache.invalidate_tag(tag).await?,
                 }
             }
-            Ok((Done::Purged, 1))
+            one(
+                Done::Purged,
+                is_known,
+                "no cache of this name has an entry with this tag",
+            )
         }
         Action::Revoke { name, user, id } => {
             let was_live = Sessions::new(redis, name).revoke(user, id).await?;
@@ -91,6 +94,7 @@ pub(super) async fn perform(
         }
         Action::RevokeAll { name, user } => {
             let sessions = Sessions::new(redis, name).revoke_all(user).await?;
+            one(Done::Revoked, sessions > 0, "the user has no session")?;
             Ok((Done::Revoked, sessions as u64))
         }
     }

@@ -5,19 +5,23 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{self, HeaderName, HeaderValue};
 use http::{HeaderMap, Response, StatusCode};
+use tokio::time::Instant;
 
-use super::address::Visit;
-use super::address::action::Action;
+use super::address::action::{Action, Receipt};
 use super::address::route::{Route, query_of};
+use super::address::{Order, Place, Visit};
 use super::census::Census;
+use super::once;
 use super::pages::{self, Context};
 use super::perform::perform;
 use super::view::assets::Asset;
 use super::view::html::Frame;
 use super::view::page::{Block, Cell, Page, Tone};
 use super::view::{html, json, text};
-use crate::error::{Error, ErrorKind};
+use crate::client::digest;
+use crate::error::{Error, ErrorKind, Result};
 use crate::inspect::Inspector;
+use crate::statistics::StatisticsGuard;
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
@@ -75,65 +79,58 @@ impl Reply {
 pub(super) struct Site {
     pub(super) inspector: Inspector,
     pub(super) census: Arc<Census>,
+    pub(super) statistics: Arc<StatisticsGuard>,
     pub(super) has_actions: bool,
 }
 
 impl Site {
     pub(super) async fn show(&self, visit: &Visit, format: Format) -> Reply {
+        let (place, now) = (&visit.place, Instant::now());
         let context = Context {
             inspector: &self.inspector,
             census: &self.census,
-            from: visit.from.as_deref(),
+            statistics: &self.statistics,
+            from: place.from.as_deref(),
+            asked_at: now.checked_sub(visit.open_for).unwrap_or(now),
             waits_for_scan: format != Format::Html,
         };
-        let page = pages::read(&context, &visit.route).await;
-        let page = page.unwrap_or_else(|error| {
-            let mut page = Page::new(visit.route.section().1);
-            page.fail(&error, pages::explain(&error));
-            page
-        });
+        let page = pages::read(&context, &place.route).await;
         let status = page.failure.as_ref().map_or(StatusCode::OK, status_of);
         let frame = Frame {
-            is_first_rows: visit.from.is_none(),
-            outcome: visit.outcome.clone(),
-            ..self.frame(&visit.route)
+            receipt: (visit.receipt.as_ref()).filter(|it| it.holds(page.actions().into_iter())),
+            ..self.frame(place)
         };
         render(status, page, &frame, format)
     }
 
-    pub(super) fn ask(&self, action: Action, format: Format) -> Reply {
+    pub(super) fn ask(&self, Order { action, back, .. }: Order, format: Format) -> Reply {
         let mut page = Page::new(format!("{}?", action.label()));
         page.notices
             .extend(action.warning().map(|text| (Tone::Warning, text.into())));
         let subject = action.subject().into_iter();
         let subject = subject.map(|(label, text)| (label, Cell::text(text)));
         page.blocks.push(Block::Facts(subject.collect()));
-        let route = action.next_page();
         page.blocks.push(Block::Confirmation(action));
-        render(StatusCode::OK, page, &self.frame(&route), format)
+        render(StatusCode::OK, page, &self.frame(&back), format)
     }
 
-    pub(super) async fn act(&self, action: Action, format: Format) -> Reply {
-        let (route, label) = (action.next_page(), action.label());
-        let outcome = perform(&self.inspector, &self.census, &action).await;
-        // Keys and users stay out of the log, since they can be secrets or personal data.
-        let name = action.subject().first().map(|&(_, name)| name);
-        tracing::info!(
-            action = label,
-            name,
-            is_done = outcome.is_ok(),
-            "dashboard action"
-        );
-        match outcome {
-            Ok((done, count)) if format == Format::Html => {
-                let outcome = query_of(&[("done", done)]);
-                let next = format!("{}&{outcome}&count={count}", route.url());
+    pub(super) async fn act(&self, Order { action, back, once }: Order, format: Format) -> Reply {
+        let (site, label) = (self.clone(), action.label());
+        // A task, since a second click makes the browser drop the request of the first.
+        let task = self.inspector.redis.spawn_untracked(async move {
+            let work = site.perform(&action);
+            once::run(&site.inspector.redis, &action, once.as_deref(), work).await
+        });
+        let stopped = |_| Error::new(ErrorKind::Redis, "the action was interrupted");
+        match task.await.map_err(stopped).and_then(|outcome| outcome) {
+            Ok(receipt) if format == Format::Html => {
+                let next = format!("{}&{}", back.url(), query_of(&receipt));
                 Reply::new(StatusCode::SEE_OTHER, PLAIN_TEXT, "").with(header::LOCATION, &next)
             }
-            Ok((done, count)) => {
+            Ok(receipt) => {
                 let mut page = Page::new(label);
-                page.notice(Tone::Good, done.message(count));
-                render(StatusCode::OK, page, &self.frame(&route), format)
+                page.notice(Tone::Good, receipt.message());
+                render(StatusCode::OK, page, &self.frame(&back), format)
             }
             Err(error) => {
                 let effect = match error.may_have_run() {
@@ -141,26 +138,46 @@ impl Site {
                     false => "Nothing was changed.",
                 };
                 let mut page = Page::new(format!("{label} failed"));
-                page.parents.push(("Go back".to_owned(), route.clone()));
+                page.parents
+                    .push(("Go back".to_owned(), back.route.clone()));
                 page.notice(Tone::Bad, format!("{} {effect}", pages::explain(&error)));
-                render(status_of(&error), page, &self.frame(&route), format)
+                render(status_of(&error), page, &self.frame(&back), format)
             }
         }
+    }
+
+    async fn perform(&self, action: &Action) -> Result<Receipt> {
+        let context = Context {
+            inspector: &self.inspector,
+            census: &self.census,
+            statistics: &self.statistics,
+            from: None,
+            asked_at: Instant::now(),
+            waits_for_scan: true,
+        };
+        let outcome = perform(&context, action).await;
+        // Keys and users stay out of the log, since they can be secrets or personal data.
+        let name = action.subject().first().map(|&(_, name)| name);
+        let is_done = outcome.is_ok();
+        tracing::info!(action = action.label(), name, is_done, "dashboard action");
+        let of = action.outcome_for().map(str::to_owned);
+        outcome.map(|(done, count)| Receipt { done, count, of })
     }
 
     pub(super) fn failure(&self, title: &str, error: &Error, format: Format) -> Reply {
         let mut page = Page::new(title);
         page.notice(Tone::Bad, pages::explain(error));
-        render(status_of(error), page, &self.frame(&Route::Redis), format)
+        let start = Place::at(Route::Redis);
+        render(status_of(error), page, &self.frame(&start), format)
     }
 
-    fn frame<'a>(&'a self, route: &'a Route) -> Frame<'a> {
+    fn frame<'a>(&'a self, place: &'a Place) -> Frame<'a> {
         Frame {
-            route,
+            place,
             prefix: self.inspector.redis.prefix(),
             has_actions: self.has_actions,
-            is_first_rows: true,
-            outcome: None,
+            once: digest(self.inspector.redis.unique_token()),
+            receipt: None,
         }
     }
 }

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Ready, ready};
 use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use tower_http::csrf::CsrfLayer;
 use tower_layer::Layer;
@@ -22,6 +22,7 @@ use super::reply::{Format, Reply, Site};
 use super::view::assets::Asset;
 use crate::client::Redis;
 use crate::inspect::Inspector;
+use crate::middleware::forwarded::reported_hosts;
 
 const HEADERS: [(&str, &str); 6] = [
     (
@@ -46,12 +47,14 @@ pub struct Dashboard {
 }
 
 impl Dashboard {
-    /// A read-only dashboard, for those whom `access` lets in.
+    /// A read-only dashboard, for those whom `access` lets in. While it lives, the handle
+    /// [records statistics](Redis::record_statistics).
     pub fn new(redis: &Redis, access: Access) -> Self {
         let inspector = Inspector::new(redis);
         let site = Site {
             census: Arc::new(Census::new(inspector.clone())),
             inspector,
+            statistics: Arc::new(redis.record_statistics()),
             has_actions: false,
         };
         Self { site, access }
@@ -67,17 +70,18 @@ impl Dashboard {
 
     async fn reply(&self, request: &Parts) -> Reply {
         match self.access.check(request).await {
-            Ok(()) => {}
-            Err(Denial::Forbidden(why)) => return Reply::refusal(StatusCode::FORBIDDEN, why),
+            Ok(None) => self.serve(request).await,
+            Ok(Some(cookie)) => (self.serve(request).await).with(header::SET_COOKIE, &cookie),
+            Err(Denial::Forbidden(why)) => Reply::refusal(StatusCode::FORBIDDEN, why),
             Err(Denial::NeedsPassword) => {
                 let challenge = "Basic realm=\"redis-layers\", charset=\"UTF-8\"";
-                return Reply::refusal(
-                    StatusCode::UNAUTHORIZED,
-                    "This dashboard needs a password.",
-                )
-                .with(header::WWW_AUTHENTICATE, challenge);
+                Reply::refusal(StatusCode::UNAUTHORIZED, "This dashboard needs a password.")
+                    .with(header::WWW_AUTHENTICATE, challenge)
             }
         }
+    }
+
+    async fn serve(&self, request: &Parts) -> Reply {
         let (site, format) = (&self.site, Format::wanted_by(&request.headers));
         let target = Target::parse(request.uri.query().unwrap_or_default());
         match (target, &request.method) {
@@ -92,14 +96,11 @@ impl Dashboard {
             (Ok(Target::Action(_)), _) if !site.has_actions => {
                 Reply::refusal(StatusCode::FORBIDDEN, "This dashboard is read-only.")
             }
-            (Ok(Target::Action(action)), &Method::GET | &Method::HEAD) => site.ask(action, format),
-            (Ok(Target::Action(action)), &Method::POST) if is_same_origin(request).await => {
-                site.act(action, format).await
-            }
-            (Ok(Target::Action(_)), &Method::POST) => Reply::refusal(
-                StatusCode::FORBIDDEN,
-                "Nothing was done, because the request came from another site.",
-            ),
+            (Ok(Target::Action(order)), &Method::GET | &Method::HEAD) => site.ask(order, format),
+            (Ok(Target::Action(order)), &Method::POST) => match check_origin(request).await {
+                Ok(()) => site.act(order, format).await,
+                Err(why) => Reply::refusal(StatusCode::FORBIDDEN, why),
+            },
             (Ok(target), _) => {
                 let is_action = matches!(target, Target::Action(_));
                 let allowed = if is_action {
@@ -145,11 +146,39 @@ impl<B> Service<Request<B>> for Dashboard {
 
 debug_fields!(Dashboard, |it| access: it.access, actions: it.site.has_actions);
 
-/// tower-http offers its check only as a layer, so the request goes through one.
-async fn is_same_origin(request: &Parts) -> bool {
-    let request = Request::from_parts(request.clone(), ());
-    let Ok(response) = CsrfLayer::new().layer(Accept).call(request).await;
-    response.status().is_success()
+async fn check_origin(request: &Parts) -> Result<(), &'static str> {
+    // tower-http offers its check only as a layer, so the request goes through one.
+    let copy = Request::from_parts(request.clone(), ());
+    let Ok(response) = CsrfLayer::new().layer(Accept).call(copy).await;
+    if response.status().is_success() {
+        return Ok(());
+    }
+    if request.headers.contains_key("sec-fetch-site") {
+        return Err("Nothing was done, because the request came from another site.");
+    }
+    // Over plain HTTP a browser names only its origin, which was compared with `Host`.
+    is_from_reported_host(&request.headers).then_some(()).ok_or(
+        "Nothing was done, because the request came from another site, or through a proxy that \
+         changes its Host. Have the proxy keep Host with its port, or send it as X-Forwarded-Host.",
+    )
+}
+
+/// A page of another site cannot have a browser send the headers in which proxies report.
+fn is_from_reported_host(headers: &HeaderMap) -> bool {
+    let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+    let Some((_, origin)) = text("origin").and_then(|origin| origin.split_once("://")) else {
+        return false;
+    };
+    let port = text("x-forwarded-port").and_then(|ports| ports.split(',').next());
+    let reported = reported_hosts(headers).flat_map(|(_, hosts)| hosts);
+    let mut hosts = reported.chain(text("host").map(str::as_bytes));
+    hosts.any(|host| {
+        let host = String::from_utf8_lossy(host);
+        let with_port = port.map(|port| format!("{host}:{}", port.trim()));
+        let bare = host.strip_suffix(":80").unwrap_or(&host);
+        let is_origin = |host: &str| !host.is_empty() && host.eq_ignore_ascii_case(origin);
+        is_origin(bare) || with_port.as_deref().is_some_and(is_origin)
+    })
 }
 
 struct Accept;

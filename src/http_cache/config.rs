@@ -14,6 +14,8 @@ use crate::middleware::stored_response::is_per_request;
 use crate::middleware::{Key, OnFailure, Options};
 use crate::store::{self, DEFAULT_JITTER, check_jitter};
 
+pub(crate) const KIND: &str = "http1";
+
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub(crate) redis: Redis,

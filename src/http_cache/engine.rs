@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use http::Response;
 use http::request::Parts;
 
-use super::config::Config;
+use super::config::{Config, KIND};
 use super::entry::Stored;
 use super::key::lookup::Lookup;
 use super::key::personal::Personal;
@@ -28,13 +28,13 @@ impl Engine {
         Arc::new(Self {
             store: Store::new(
                 &config.redis,
-                ("http_cache", "http1"),
+                ("http_cache", KIND),
                 name,
                 &config.store,
                 Stored::decode,
             ),
             offline_passes: OfflinePasses::new(),
-            reporter: Reporter::new(name),
+            reporter: Reporter::new(&config.redis, name),
             config: config.clone(),
         })
     }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::config::Config;
+use super::config::{Config, KIND};
 use super::engine::Engine;
 use super::entry::Stored;
 use super::key::url::Url;
 use crate::client::Redis;
 use crate::error::{Error, Result};
-use crate::store::{CacheEntry, Entry};
+use crate::store::{CacheEntry, Entry, has_key, has_tag};
 
 /// Nothing is stored from here, so any lifetime will do.
 const ANY_TTL: Duration = Duration::from_secs(1);
@@ -34,6 +34,21 @@ pub(crate) async fn entries(
     url.push_path(&mut key);
     url.push_query(&mut key, &engine.config);
     engine.store.inspect(&key, &partitions, describe).await
+}
+
+/// Whether any spelling of `url` may have a response, for any host.
+pub(crate) async fn has_url(redis: &Redis, name: &str, url: &str) -> Result<bool> {
+    let (_, url) = Url::parse(url.trim());
+    let (keys, tag) = url.keys_and_tag(&Config::new(redis, name, ANY_TTL));
+    for key in keys {
+        if has_key(redis, KIND, name, &key).await? {
+            return Ok(true);
+        }
+    }
+    match tag {
+        Some(tag) => has_tag(redis, KIND, name, &tag).await,
+        None => Ok(false),
+    }
 }
 
 fn describe(entry: &Entry<Stored>, partition: &[u8]) -> Option<CacheEntry> {

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue, Response};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use super::config::KIND;
+use crate::client::Redis;
+use crate::statistics::{Event, Tally};
 use crate::telemetry;
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
@@ -53,16 +56,18 @@ pub(crate) struct Reporter {
     name: Arc<str>,
     identifier: String,
     hit: Option<HeaderValue>,
+    tally: Arc<Tally>,
 }
 
 impl Reporter {
-    pub(crate) fn new(name: &Arc<str>) -> Self {
+    pub(crate) fn new(redis: &Redis, name: &Arc<str>) -> Self {
         let identifier = match sfv::TokenRef::from_str(name) {
             Ok(token) => token.as_str().to_owned(),
             Err(_) => format!("\"{}\"", utf8_percent_encode(name, IN_STRING)),
         };
         Self {
             name: Arc::clone(name),
+            tally: Tally::of(redis, KIND, name),
             hit: format!("{identifier}; {}", CacheStatus::Hit)
                 .try_into()
                 .ok(),
@@ -102,6 +107,9 @@ impl Reporter {
     pub(crate) fn header(&self, outcome: CacheStatus) -> Option<(HeaderName, HeaderValue)> {
         let metric = "redis_layers_http_cache_requests_total";
         telemetry::count(metric, &self.name, outcome.label());
+        if let Some(event) = outcome.event() {
+            self.tally.count(event);
+        }
         let value = match outcome {
             CacheStatus::LocalHit | CacheStatus::Hit => self.hit.clone(),
             _ => format!("{}; {outcome}", self.identifier).try_into().ok(),
@@ -111,6 +119,30 @@ impl Reporter {
 }
 
 impl CacheStatus {
+    /// What the dashboard counts it as. A write is neither a hit nor a miss.
+    fn event(self) -> Option<Event> {
+        Some(match self {
+            Self::LocalHit | Self::Hit | Self::StaleHit | Self::StaleOnError(_) => Event::Hit,
+            Self::Collapsed(_) => Event::Hit,
+            Self::Stored(reason) | Self::Revalidated(reason) => match reason {
+                Reason::UriMiss => Event::Absent,
+                Reason::VaryMiss => Event::OtherVariant,
+                Reason::Stale => Event::Expired,
+                Reason::Request => Event::Bypassed,
+            },
+            Self::OnlyIfCached => Event::Absent,
+            Self::Forwarded(_) => Event::NotStorable,
+            Self::NotStored(_, obstacle) | Self::BypassFor(obstacle) => match obstacle {
+                Obstacle::Session => Event::UsedSession,
+                Obstacle::Credentials => Event::HasCredentials,
+                Obstacle::NoUser => Event::NoUser,
+            },
+            Self::Bypass => Event::Bypassed,
+            Self::RedisFailed | Self::CollapsedWithoutRedis => Event::RedisFailed,
+            Self::Method => return None,
+        })
+    }
+
     fn label(self) -> &'static str {
         match self {
             Self::LocalHit => "local_hit",

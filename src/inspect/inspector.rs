@@ -10,7 +10,7 @@ use crate::leaderboard::Entry;
 use crate::queue::Queue;
 use crate::rate_limit::inspect::Counter;
 use crate::store::CacheEntry;
-use crate::{cache, http_cache, leaderboard, rate_limit};
+use crate::{cache, http_cache, leaderboard, rate_limit, store};
 
 /// Reads what the patterns keep under a handle's prefix.
 ///
@@ -45,14 +45,16 @@ impl Inspector {
     /// It reads the 256 quotas that a scan keeps. A key is as [`Key`](crate::Key) writes it.
     pub async fn counters(&self, limiter: &Name, key: &[u8]) -> Result<Vec<Counter>> {
         let name = name_among(limiter, &[Pattern::RateLimit])?;
-        rate_limit::inspect::counters(&self.redis, name, key, limiter.suffixes()).await
+        let base = rate_limit::inspect::base_of(&self.redis, name, key);
+        rate_limit::inspect::counters(&self.redis, base, limiter.suffixes()).await
     }
 
     /// Deletes those [counters](Self::counters), and gives their number. An instance that remembers
     /// a refusal goes on refusing for its [`refusal_ttl`](crate::rate_limit::RateLimiter::refusal_ttl).
     pub async fn reset(&self, limiter: &Name, key: &[u8]) -> Result<u64> {
         let name = name_among(limiter, &[Pattern::RateLimit])?;
-        rate_limit::inspect::reset(&self.redis, name, key, limiter.suffixes()).await
+        let base = rate_limit::inspect::base_of(&self.redis, name, key);
+        rate_limit::inspect::reset(&self.redis, base, limiter.suffixes()).await
     }
 
     /// The entries of a typed cache for a key, or of an HTTP cache for a URL.
@@ -67,6 +69,20 @@ impl Inspector {
             Pattern::Cache => cache::inspect::entries(&self.redis, name, key, &partitions).await,
             _ => http_cache::inspect::entries(&self.redis, name, key, partitions).await,
         }
+    }
+
+    /// Whether a cache may hold something for this key or URL, whatever its version or host.
+    pub(crate) async fn has_key(&self, pattern: Pattern, cache: &str, key: &str) -> Result<bool> {
+        match pattern {
+            Pattern::Cache => {
+                store::has_key(&self.redis, pattern.kind(), cache, key.as_bytes()).await
+            }
+            _ => http_cache::inspect::has_url(&self.redis, cache, key).await,
+        }
+    }
+
+    pub(crate) async fn has_tag(&self, pattern: Pattern, cache: &str, tag: &str) -> Result<bool> {
+        store::has_tag(&self.redis, pattern.kind(), cache, tag).await
     }
 
     /// Up to `count` entries of a leaderboard, at most 1,000, after skipping the best `offset`.

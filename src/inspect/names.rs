@@ -76,6 +76,11 @@ impl Name {
         self.suffixes.iter().map(|(_, suffix)| suffix.as_str())
     }
 
+    /// For a suffix that is known without a scan.
+    pub(crate) fn add_suffix(&mut self, suffix: String) {
+        self.suffixes.insert((suffix.len(), suffix));
+    }
+
     /// Whether it has more items or suffixes than were kept.
     pub(crate) fn is_partial(&self) -> bool {
         self.is_partial
@@ -86,6 +91,9 @@ impl Name {
     }
 
     fn add(&mut self, key: &KeyPieces<'_>, has_room: bool) {
+        if key.is_statistics {
+            return;
+        }
         self.key_count += 1;
         if let Some(item) = key.item().filter(|item| !self.items.contains(*item)) {
             if has_room && self.items.len() < MAX_ITEMS {
@@ -120,6 +128,10 @@ pub(crate) struct NamesInUse {
 
 impl NamesInUse {
     pub(super) fn add(&mut self, key: &[u8], prefix: &str) {
+        // The dashboard's own note of an action, which lasts for seconds.
+        if (key.strip_prefix(prefix.as_bytes())).is_some_and(|it| it.starts_with(b":action1:")) {
+            return;
+        }
         let Some(key) = KeyPieces::parse(key, prefix) else {
             self.other_keys += 1;
             return;

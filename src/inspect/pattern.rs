@@ -60,6 +60,14 @@ const KINDS: &[(&str, Pattern)] = &[
     ("topic1", Pattern::Topic),
 ];
 
+impl Pattern {
+    /// What the names of its keys have after the prefix.
+    pub(crate) fn kind(self) -> &'static str {
+        let known = KINDS.iter().find(|(_, pattern)| *pattern == self);
+        known.map_or("", |(kind, _)| kind)
+    }
+}
+
 /// The pieces of `kind:name:{part}:segment:segment`, each still escaped.
 #[derive(Debug, PartialEq)]
 pub(super) struct KeyPieces<'a> {
@@ -67,6 +75,8 @@ pub(super) struct KeyPieces<'a> {
     pub(super) name: &'a str,
     part: Option<&'a str>,
     segments: Vec<&'a str>,
+    /// It holds the name's statistics, which outlast the keys of the pattern itself.
+    pub(super) is_statistics: bool,
 }
 
 impl<'a> KeyPieces<'a> {
@@ -74,7 +84,6 @@ impl<'a> KeyPieces<'a> {
     pub(super) fn parse(key: &'a [u8], prefix: &str) -> Option<Self> {
         let key = str::from_utf8(key).ok()?.strip_prefix(prefix)?;
         let (kind, rest) = key.strip_prefix(':')?.split_once(':')?;
-        let &(_, pattern) = KINDS.iter().find(|(known, _)| *known == kind)?;
         let (name, part, segments) = match rest.split_once(':') {
             None => (rest, None, Vec::new()),
             Some((name, rest)) => {
@@ -82,7 +91,11 @@ impl<'a> KeyPieces<'a> {
                 (name, Some(part), segments.split(':').skip(1).collect())
             }
         };
+        let is_statistics = kind == "stats1";
+        let kind = if is_statistics { part? } else { kind };
+        let &(_, pattern) = KINDS.iter().find(|(known, _)| *known == kind)?;
         Some(Self {
+            is_statistics,
             pattern,
             name,
             part,

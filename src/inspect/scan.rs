@@ -7,8 +7,8 @@ use crate::error::Result;
 
 /// A search for the names in use, made by [`Inspector::scan`](super::Inspector::scan).
 ///
-/// It keeps up to 10,000 names. A name is in use while it has a key, so a lock that nobody holds
-/// is not found, and neither is a pub/sub channel.
+/// It keeps up to 10,000 names. A name is in use while it has a key or
+/// [statistics](Redis::record_statistics). A pub/sub channel has neither.
 pub struct Scan {
     redis: Redis,
     /// Those that are left, the current one last. `None` before the first step.

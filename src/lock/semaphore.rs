@@ -52,10 +52,12 @@ impl Semaphore {
     /// A semaphore with `limit` permits for each key. With 0, it gives out none.
     pub fn new(redis: &Redis, name: &str, limit: u32) -> Self {
         let keyspace = Keyspace::new(redis, "semaphore1", name);
+        let watchdog = Watchdog::new(Some(redis), &SEMAPHORE, name);
+        watchdog.keep_statistics("semaphore1");
         Self {
             layer_keys: LayerKeys::of(redis, &keyspace),
             store: Lines::new(redis, &SEMAPHORE, keyspace),
-            watchdog: Watchdog::new(Some(redis), &SEMAPHORE, name),
+            watchdog,
             limit: Arc::new(limit.into()),
             lease: DEFAULT_LEASE,
         }

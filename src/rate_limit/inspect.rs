@@ -97,15 +97,13 @@ impl Segment {
 /// Those of the counters that are in use.
 pub(crate) async fn counters(
     redis: &Redis,
-    name: &str,
-    key: &[u8],
+    base: KeyName,
     segments: impl Iterator<Item = &str>,
 ) -> Result<Vec<Counter>> {
     let segments = Vec::from_iter(segments.filter_map(Segment::parse));
     if segments.is_empty() {
         return Ok(Vec::new());
     }
-    let base = base_of(redis, name, key);
     let keys = |it: &Segment| [it.key(&base, it.letter), it.key(&base, RATE)];
     let mut call = redis.script(&INSPECT, &Vec::from_iter(segments.iter().flat_map(keys)));
     for segment in &segments {
@@ -126,11 +124,9 @@ pub(crate) async fn counters(
 /// means nothing without its bucket.
 pub(crate) async fn reset(
     redis: &Redis,
-    name: &str,
-    key: &[u8],
+    base: KeyName,
     segments: impl Iterator<Item = &str>,
 ) -> Result<u64> {
-    let base = base_of(redis, name, key);
     let key = |stored: &str| base.with_suffix(format!(":{stored}").as_bytes());
     let keys = Vec::from_iter(segments.map(key));
     if keys.is_empty() {
@@ -139,6 +135,13 @@ pub(crate) async fn reset(
     redis.command_at("UNLINK", &base).arg(keys).run().await
 }
 
-fn base_of(redis: &Redis, name: &str, key: &[u8]) -> KeyName {
+/// How the names of a key's counters start.
+pub(crate) fn base_of(redis: &Redis, name: &str, key: &[u8]) -> KeyName {
     Keyspace::new(redis, "rate1", name).key(key)
+}
+
+/// As [`base_of`], for a key as it stands between the braces.
+pub(crate) fn stored_base(redis: &Redis, name: &str, part: &str) -> KeyName {
+    let root = Keyspace::new(redis, "rate1", name).root();
+    root.with_suffix(format!(":{{{part}}}").as_bytes())
 }

@@ -20,6 +20,7 @@ use super::quota::plan::{Budget, Plan};
 use crate::client::{Batcher, KeyName, Keyspace, Redis};
 use crate::error::{Error, Result};
 use crate::naming::LayerKeys;
+use crate::statistics::Tally;
 use crate::telemetry::LogThrottle;
 
 const DEFAULT_REFUSAL_TTL: Duration = Duration::from_secs(1);
@@ -75,6 +76,7 @@ pub(super) struct Shared {
     pub(super) leases: Leases,
     pub(super) spare_turns: SpareTurns,
     pub(super) log: LogThrottle,
+    pub(super) tally: Arc<Tally>,
 }
 
 impl RateLimiter {
@@ -88,6 +90,7 @@ impl RateLimiter {
         let plan = Plan::new(name, "", quotas);
         let shared = Shared {
             name: name.into(),
+            tally: Tally::of(&decider.redis, "rate1", name),
             layer_keys: LayerKeys::of(&decider.redis, &keyspace),
             keyspace,
             batcher: Batcher::new(&decider.redis.clone(), decider),

@@ -8,6 +8,8 @@ use http::StatusCode;
 
 use super::entry::{Entry, Query};
 use super::handle::Store;
+use super::keys::Keys;
+use crate::client::Redis;
 use crate::error::Result;
 
 /// A cached value or response, as [`Inspector::cached`](crate::inspect::Inspector::cached) finds it.
@@ -88,4 +90,35 @@ impl<T: Send + Sync + 'static> Store<T> {
         let found: Result<Vec<_>> = try_join_all(reads).await;
         Ok(found?.into_iter().flatten().collect())
     }
+}
+
+/// Whether invalidating `key` would delete anything.
+pub(crate) async fn has_key(
+    redis: &Redis,
+    kind: &'static str,
+    name: &str,
+    key: &[u8],
+) -> Result<bool> {
+    let keys = Keys::new(redis, kind, name);
+    let shard = keys.shard_of(key);
+    let names = [
+        shard.entry(key, b""),
+        shard.key_stamp(key),
+        shard.fills(key),
+    ];
+    let found: u8 = (redis.command_at("EXISTS", &names[0]).arg(&names[..]).run()).await?;
+    Ok(found > 0)
+}
+
+/// Whether an entry may have `tag`. Its stamp lasts as long as the last of them.
+pub(crate) async fn has_tag(
+    redis: &Redis,
+    kind: &'static str,
+    name: &str,
+    tag: &str,
+) -> Result<bool> {
+    let keys = Keys::new(redis, kind, name);
+    let stamps = Vec::from_iter(keys.shards.iter().map(|shard| shard.tag_stamp(tag)));
+    let reads = stamps.iter().map(|it| redis.command("EXISTS", it).run());
+    Ok(try_join_all(reads).await?.contains(&true))
 }

@@ -38,5 +38,7 @@ pub(crate) use entry::{Entry, Found, Query, Record};
 pub(crate) use handle::Store;
 #[cfg(feature = "inspect")]
 pub use inspect::CacheEntry;
+#[cfg(feature = "inspect")]
+pub(crate) use inspect::{has_key, has_tag};
 pub(crate) use write::fill::Fill;
 pub(crate) use write::turn::{Turn, Waiter};

@@ -45,8 +45,10 @@ async fn serve(redis: &Redis, options: &Serve) -> Result<ExitCode, BoxError> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
     let listener =
         listener.map_err(|cause| format!("cannot listen on port {port} (set --port): {cause}"))?;
-    println!("Open http://{}", listener.local_addr()?);
-    let dashboard = Dashboard::new(redis, Access::loopback()).actions(options.actions);
+    let access = Access::loopback();
+    let query = access.link_query().unwrap_or_default();
+    println!("Open http://{}/{query}", listener.local_addr()?);
+    let dashboard = Dashboard::new(redis, access).actions(options.actions);
     let app = Router::new().route_service("/", dashboard);
     axum::serve(
         listener,

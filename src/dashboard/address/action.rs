@@ -70,7 +70,15 @@ pub(crate) enum Action {
     },
 }
 
-/// What an action did. It travels in the next page's address, so it holds no free text.
+/// What an action did. It travels in the next page's address, so it holds no text that is shown.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub(crate) done: Done,
+    pub(crate) count: u64,
+    /// The job or the group.
+    pub(crate) of: Option<String>,
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Done {
@@ -147,7 +155,16 @@ impl Action {
         }
     }
 
-    /// The page to go on with.
+    /// The job that can be followed from here on, or the group whose state was set.
+    pub(crate) fn outcome_for(&self) -> Option<&str> {
+        match self {
+            Self::Retry { id, .. } | Self::RunJob { id, .. } => Some(id),
+            Self::Pause { group, .. } | Self::Resume { group, .. } => Some(group),
+            _ => None,
+        }
+    }
+
+    /// The page to go on with, unless the action was chosen on one.
     pub(crate) fn next_page(&self) -> Route {
         match self.clone() {
             Self::Retry { name, group, .. }
@@ -184,18 +201,39 @@ impl Action {
     }
 }
 
-impl Done {
-    pub(crate) fn message(self, count: u64) -> String {
-        match self {
-            Self::Retried => format!("Retried {}.", counted(count, "job")),
-            Self::Discarded => "Discarded the job.".to_owned(),
-            Self::Cancelled => "Cancelled the job.".to_owned(),
-            Self::Paused => "Paused the group. Jobs that are running will finish.".to_owned(),
-            Self::Resumed => "Resumed the group.".to_owned(),
-            Self::Enqueued => "The job now waits for a worker.".to_owned(),
-            Self::Reset => format!("Reset {}.", counted(count, "counter")),
-            Self::Purged => "Purged.".to_owned(),
-            Self::Revoked => format!("Revoked {}.", counted(count, "session")),
+impl Receipt {
+    /// Whether a page that offers `actions` bears it out. Somebody may have undone it since.
+    pub(crate) fn holds<'a>(&self, mut actions: impl Iterator<Item = &'a Action>) -> bool {
+        let undoes = |action: &Action| match (self.done, action) {
+            (Done::Paused, Action::Resume { group, .. })
+            | (Done::Resumed, Action::Pause { group, .. }) => Some(group) == self.of.as_ref(),
+            _ => false,
+        };
+        !matches!(self.done, Done::Paused | Done::Resumed) || actions.any(undoes)
+    }
+
+    /// The page of the job, as seen from that of its group.
+    pub(crate) fn job(&self, here: &Route) -> Option<Route> {
+        let (Done::Retried | Done::Enqueued, Route::Group { name, group, .. }) = (self.done, here)
+        else {
+            return None;
+        };
+        let (name, group, id) = (name.clone(), group.clone(), self.of.clone()?);
+        Some(Route::Job { name, group, id })
+    }
+
+    pub(crate) fn message(&self) -> String {
+        let count = self.count;
+        match self.done {
+            Done::Retried => format!("Retried {}.", counted(count, "job")),
+            Done::Discarded => "Discarded the job.".to_owned(),
+            Done::Cancelled => "Cancelled the job.".to_owned(),
+            Done::Paused => "Paused the group. Jobs that are running will finish.".to_owned(),
+            Done::Resumed => "Resumed the group.".to_owned(),
+            Done::Enqueued => "Gave the job to the workers.".to_owned(),
+            Done::Reset => format!("Reset {}.", counted(count, "counter")),
+            Done::Purged => "Purged.".to_owned(),
+            Done::Revoked => format!("Revoked {}.", counted(count, "session")),
         }
     }
 }

@@ -2,23 +2,42 @@
 
 use std::sync::Arc;
 
-use crate::client::Redis;
+use futures_util::future::{join, join_all};
+use tokio::time::Instant;
+
+use super::hour;
+use crate::client::{Master, Redis};
 use crate::dashboard::address::route::Route;
 use crate::dashboard::census::Census;
 use crate::dashboard::view::page::{Cell, Facts, Form, Page, Tone};
 use crate::dashboard::view::wording::{duration, number};
 use crate::error::{Error, Result};
 use crate::inspect::{Inspector, Name, NamesInUse, Pattern};
+use crate::statistics::StatisticsGuard;
 
 pub(super) const ROWS: usize = 50;
 
 pub(crate) struct Context<'a> {
     pub(crate) inspector: &'a Inspector,
     pub(crate) census: &'a Census,
+    pub(crate) statistics: &'a StatisticsGuard,
+    /// When the page was opened, before any live update.
+    pub(crate) asked_at: Instant,
     /// The cursor of the first row.
     pub(crate) from: Option<&'a str>,
     pub(crate) waits_for_scan: bool,
 }
+
+pub(super) enum SecondLook {
+    Needless,
+    Found(Arc<NamesInUse>),
+    /// A live update of the page will have the answer.
+    UnderWay,
+}
+
+/// What an empty table says while a [`SecondLook`] is under way.
+pub(super) const LOOKING_AGAIN: &str =
+    "Not known yet. Redis is being searched for this, and the page will update.";
 
 impl Context<'_> {
     pub(super) fn redis(&self) -> &Redis {
@@ -27,10 +46,24 @@ impl Context<'_> {
 
     /// The names in use. `page` is told of any reason to doubt them.
     pub(super) async fn names(&self, page: &mut Page) -> Arc<NamesInUse> {
-        let findings = match self.waits_for_scan {
-            true => self.census.completely().await,
-            false => self.census.promptly().await,
+        let findings = async {
+            match self.waits_for_scan {
+                true => self.census.completely().await,
+                false => self.census.promptly().await,
+            }
         };
+        // What an earlier scan found says nothing of whether Redis is still there.
+        let (mut findings, mut outages) = join(findings, self.ping_masters()).await;
+        let is_all_down = outages.iter().all(Option::is_some);
+        if let Some(error) = outages.drain(..).flatten().next() {
+            if is_all_down {
+                page.fail(&error, explain(&error));
+                return Arc::default();
+            }
+            if let Some(scan) = &mut findings.scan {
+                scan.failure = Some(error);
+            }
+        }
         match &findings.scan {
             None => {
                 let keys: u64 = findings.names.iter().map(Name::key_count).sum();
@@ -67,6 +100,31 @@ impl Context<'_> {
         findings.names
     }
 
+    /// For each master, why it does not answer.
+    async fn ping_masters(&self) -> Vec<Option<Error>> {
+        let masters = match self.redis().masters().await {
+            Ok(masters) => masters,
+            Err(error) => return vec![Some(error)],
+        };
+        let pings = join_all(masters.iter().map(Master::ping)).await;
+        let outage = |ping: Result<_>| ping.err().filter(Error::is_outage);
+        pings.into_iter().map(outage).collect()
+    }
+
+    /// For a lookup that has found nothing with the names at hand, which may be minutes old.
+    pub(super) async fn look_again(&self, page: &mut Page) -> SecondLook {
+        if page.failure.is_some() || self.census.has_scanned_since(self.asked_at) {
+            return SecondLook::Needless;
+        }
+        if self.waits_for_scan {
+            self.census.since(self.asked_at).await;
+            page.notices.clear();
+            return SecondLook::Found(self.names(page).await);
+        }
+        self.census.look_again(self.asked_at);
+        SecondLook::UnderWay
+    }
+
     /// How many rows come before this page, where the cursor is a number.
     pub(super) fn offset(&self) -> Result<usize> {
         let offset = self.from.map_or(Ok(0), |from| from.trim().parse());
@@ -96,22 +154,33 @@ impl Context<'_> {
         let names = self.names(&mut page).await;
         let listed = names.iter().filter(|it| patterns.contains(&it.pattern()));
         let (listed, next) = self.rows_of(listed)?;
-        let row = |name: &Name| {
+        let figures = hour::of_names(self, &mut page, patterns[0], &listed).await;
+        let has_figures = figures.iter().flatten().any(|(_, cell)| !cell.is_empty());
+        let row = |(name, figures): (&Name, Facts)| {
             let kind = (patterns.len() > 1).then(|| ("Kind", Cell::text(kind_of(name.pattern()))));
             let mut row = vec![("Name", name_cell(name))];
-            row.extend(kind.into_iter().chain(more(name)));
+            row.extend(kind.into_iter().chain(more(name)).chain(figures));
             row.push(("Redis keys", Cell::Number(name.key_count())));
             row
         };
         page.paged_table(
             "Names",
             if_empty,
-            listed.into_iter().map(row).collect(),
+            listed.into_iter().zip(figures).map(row).collect(),
             next,
         );
+        if hour::is_kept(patterns[0]) && page.failure.is_none() {
+            page.blocks.push(hour::note(has_figures));
+        }
         page.folded_forms = patterns.iter().copied().filter_map(open_by_name).collect();
         Ok(page)
     }
+}
+
+/// Empty unless the whole of Redis could be read.
+pub(super) fn key_count(page: &Page, name: &Name) -> (&'static str, Cell) {
+    let count = page.failure.is_none().then(|| name.key_count());
+    ("Redis keys", Cell::maybe(count, Cell::Number))
 }
 
 pub(super) fn open_by_name(pattern: Pattern) -> Option<Form> {

@@ -1,6 +1,6 @@
 //! One group with its workers and jobs, and one job.
 
-use serde_json::Value;
+use std::time::SystemTime;
 
 use super::context::{Context, ROWS};
 use super::queues::{GroupState, charts};
@@ -10,7 +10,7 @@ use crate::dashboard::view::page::{Block, Cell, Facts, Form, Page, Tab, Tone};
 use crate::dashboard::view::wording::{excerpt, is_secret, payload, payload_excerpt};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::inspect::WorkerActivity;
-use crate::queue::{JobState, JobStatus};
+use crate::queue::{JobId, JobState, JobStatus};
 
 type Job = JobStatus<Vec<u8>>;
 
@@ -59,11 +59,11 @@ pub(super) async fn group(
     });
     page.blocks.push(Block::Tabs(tabs.into()));
 
-    let rows = jobs
-        .jobs()
-        .iter()
-        .map(|job| row(name, group, job))
-        .collect();
+    let ids = jobs.jobs().iter().filter(|_| state == JobState::Dead);
+    let ids = Vec::from_iter(ids.map(Job::id));
+    let mut deaths = queue.group(group).times_of_death(&ids).await?.into_iter();
+    let rows = jobs.jobs().iter();
+    let rows = (rows.map(|job| row(name, group, job, deaths.next().flatten()))).collect();
     let if_empty = match now.count(state) {
         Some(_) => "No job is in this state.",
         None => "No job is kept in this state. Only tracked jobs are kept once they have ended.",
@@ -87,20 +87,40 @@ pub(super) async fn group(
 
 pub(super) async fn job(context: &Context<'_>, name: &str, group: &str, id: &str) -> Result<Page> {
     let queue = context.inspector.queue(name);
-    let job = queue.group(group).status(&id.parse()?).await?;
-    let message = "there is no such job; one that has ended is kept only if it was tracked";
-    let job = job.ok_or_else(|| Error::new(ErrorKind::Lost, message))?;
+    let id: JobId = id.parse()?;
+    let job = queue.group(group).status(&id).await?;
 
-    let mut page = Page::live(job.id().as_str());
+    let mut page = Page::live(id.as_str());
     let parent = Route::Group {
         name: name.to_owned(),
         group: group.to_owned(),
-        state: Some(job.state().to_string()),
+        state: job.as_ref().map(|job| job.state().to_string()),
     };
     page.parents = vec![
         (name.to_owned(), Route::Queue { name: name.into() }),
         (group.to_owned(), parent),
     ];
+    let Some(job) = job else {
+        // For a job that was here, this is no fault, and most often good news.
+        let absence = match id.is_tracked() {
+            true => "This job is not kept: it was discarded, ended long ago, or never existed.",
+            false => {
+                "This job is not waiting, running or dead. If it was enqueued here, it has \
+                 succeeded, unless somebody removed it. Only tracked jobs are kept after that."
+            }
+        };
+        page.notice(Tone::Plain, absence);
+        page.failure = Some(Error::new(ErrorKind::Lost, absence));
+        (page.folded_forms).push(Form::look_up(&route_of(name, group, ""), "id", "Job ID"));
+        return Ok(page);
+    };
+    let dead = Vec::from_iter((job.state() == JobState::Dead).then_some(&id));
+    let died_at = queue
+        .group(group)
+        .times_of_death(&dead)
+        .await?
+        .pop()
+        .flatten();
     let tone = match job.state() {
         JobState::Running | JobState::Done => Tone::Good,
         JobState::Retrying => Tone::Warning,
@@ -108,17 +128,14 @@ pub(super) async fn job(context: &Context<'_>, name: &str, group: &str, id: &str
         _ => Tone::Plain,
     };
     let mut facts = vec![("State", Cell::badge(tone, job.state().to_string()))];
-    facts.extend(facts_of(&job));
+    facts.extend(facts_of(&job, died_at));
     page.blocks.push(Block::Facts(facts));
     page.blocks.push(Block::Buttons(actions(name, group, &job)));
-    let result = job.result::<Value>().ok().flatten();
+    let [_, result] = job.progress_and_result();
     let texts = [
-        ("Error", job.last_error().map(str::to_owned)),
+        (error_label(&job), job.last_error().map(str::to_owned)),
         ("Payload", job.bytes().map(payload)),
-        (
-            "Result",
-            result.map(|it| payload(it.to_string().as_bytes())),
-        ),
+        ("Result", result.map(payload)),
     ];
     let texts = texts
         .into_iter()
@@ -152,12 +169,20 @@ fn route_of(name: &str, group: &str, id: &str) -> Route {
     }
 }
 
-fn facts_of(job: &Job) -> Facts {
+/// Only a job that is dead or retrying stands where it does because of its last error.
+fn error_label(job: &Job) -> &'static str {
+    match job.state() {
+        JobState::Dead | JobState::Retrying => "Error",
+        _ => "Error of an earlier attempt",
+    }
+}
+
+fn facts_of(job: &Job, died_at: Option<SystemTime>) -> Facts {
     let priority = Some(job.priority()).filter(|&priority| priority != 0);
-    let progress = job.progress::<Value>().ok().flatten();
-    let progress = progress.map(|json| payload_excerpt(json.to_string().as_bytes()));
+    let progress = job.progress_and_result()[0].map(payload_excerpt);
     vec![
         ("Enqueued", Cell::Time(job.id().enqueued_at())),
+        ("Died", Cell::maybe(died_at, Cell::Time)),
         ("Due", Cell::maybe(job.due_at(), Cell::Time)),
         ("Attempts", Cell::Number(job.attempts().into())),
         (
@@ -169,20 +194,20 @@ fn facts_of(job: &Job) -> Facts {
     ]
 }
 
-fn row(name: &str, group: &str, job: &Job) -> Facts {
+fn row(name: &str, group: &str, job: &Job, died_at: Option<SystemTime>) -> Facts {
     let id = job.id().as_str();
     let mut row = vec![(
         "ID",
         Cell::Code(id.into()).linked(route_of(name, group, id)),
     )];
-    row.extend(facts_of(job));
+    row.extend(facts_of(job, died_at));
     row.extend([
         (
             "Payload",
             Cell::maybe(job.bytes().map(payload_excerpt), Cell::Code),
         ),
         (
-            "Error",
+            error_label(job),
             Cell::maybe(job.last_error().map(excerpt), Cell::Text),
         ),
         ("Actions", Cell::Actions(actions(name, group, job))),

@@ -3,8 +3,9 @@
 use futures_util::future::try_join_all;
 
 use super::context::{Context, digest_cell, spellings};
+use super::hour;
 use crate::dashboard::address::route::Route;
-use crate::dashboard::view::page::{Block, Cell, Facts, Form, Page, Tone};
+use crate::dashboard::view::page::{Block, Cell, Facts, Page, Tone};
 use crate::error::{Error, Result};
 use crate::inspect::{Name, Pattern, text_of};
 use crate::lock::inspect::Part;
@@ -21,7 +22,7 @@ const PATTERNS: [Pattern; 4] = [
 const ANY_LIMIT: u32 = 1;
 
 pub(super) async fn list(context: &Context<'_>) -> Result<Page> {
-    let if_empty = "No lock, semaphore or election was found. One is listed while it is held.";
+    let if_empty = "No lock, semaphore or election was found. One is listed while it is held or has statistics.";
     context
         .list("Locks", &PATTERNS, if_empty, |_| Vec::new())
         .await
@@ -54,7 +55,6 @@ pub(super) async fn lock(
         name: name.to_owned(),
         key: key.map(str::to_owned),
     };
-    page.forms.push(Form::look_up(&route(key), "key", "Key"));
     match key {
         Some(key) => {
             page.title = key.to_owned();
@@ -63,6 +63,8 @@ pub(super) async fn lock(
         }
         None => {
             let found = context.names(&mut page).await.get(pattern, name);
+            let hour = hour::read(context, &mut page, pattern, name).await;
+            hour::add_tiles(&mut page, pattern, &hour, Vec::new());
             let link = |key: String| Cell::text(&key).linked(route(Some(&key)));
             subject.add_all(context, &mut page, &found, link).await?;
         }

@@ -3,6 +3,7 @@
 mod boards;
 mod caches;
 mod context;
+mod hour;
 mod jobs;
 mod limiters;
 mod locks;
@@ -11,12 +12,51 @@ mod redis;
 mod sessions;
 
 pub(super) use context::{Context, explain, spellings};
+pub(super) use limiters::reset_key;
 
 use super::address::route::Route;
-use super::view::page::Page;
+use super::view::page::{Form, Page};
 use crate::error::Result;
+use crate::inspect::Pattern;
 
-pub(super) async fn read(context: &Context<'_>, route: &Route) -> Result<Page> {
+/// A page that cannot be read says why, and keeps the forms with which to try again.
+pub(super) async fn read(context: &Context<'_>, route: &Route) -> Page {
+    let mut page = try_read(context, route).await.unwrap_or_else(|error| {
+        let mut page = Page::new(route.section().1);
+        page.fail(&error, explain(&error));
+        page.forms.extend(form_after_failure(route));
+        page
+    });
+    page.forms.extend(forms(route));
+    if page.failure.is_some() {
+        page.doubt_empty_tables("This could not be read.");
+    }
+    page
+}
+
+fn forms(route: &Route) -> Vec<Form> {
+    match route {
+        Route::Limiter { .. } => vec![limiters::form(route)],
+        Route::Lock { pattern, .. } if *pattern != Pattern::Election => {
+            vec![Form::look_up(route, "key", "Key")]
+        }
+        Route::Cache { pattern, name, .. } => caches::forms(route, *pattern, name),
+        Route::Users { .. } => vec![Form::look_up(route, "user", "User")],
+        _ => Vec::new(),
+    }
+}
+
+/// For pages that have their form only now and then, or on the page before.
+fn form_after_failure(route: &Route) -> Option<Form> {
+    match route {
+        Route::Job { .. } => Some(Form::look_up(route, "id", "Job ID")),
+        Route::Board { .. } => Some(Form::look_up(route, "period", "Period")),
+        Route::Queue { .. } => Some(Form::look_up(route, "name", "Queue")),
+        _ => None,
+    }
+}
+
+async fn try_read(context: &Context<'_>, route: &Route) -> Result<Page> {
     match route {
         Route::Redis => redis::overview(context).await,
         Route::Queues => queues::list(context).await,

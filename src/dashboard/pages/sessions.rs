@@ -3,7 +3,7 @@
 use super::context::{Context, digest_cell, spellings};
 use crate::dashboard::address::action::Action;
 use crate::dashboard::address::route::Route;
-use crate::dashboard::view::page::{Block, Cell, Facts, Form, Page, Tone};
+use crate::dashboard::view::page::{Block, Cell, Facts, Page, Tone};
 use crate::error::Result;
 use crate::inspect::{Pattern, text_of};
 use crate::session::{SessionInfo, Sessions};
@@ -16,9 +16,7 @@ pub(super) async fn list(context: &Context<'_>) -> Result<Page> {
 }
 
 pub(super) async fn users(context: &Context<'_>, name: &str, user: Option<&str>) -> Result<Page> {
-    let mut page = Page::new(user.unwrap_or(name));
-    page.forms
-        .push(Form::look_up(&route(name, user), "user", "User"));
+    let mut page = Page::live(user.unwrap_or(name));
     if let Some(user) = user {
         page.parents.push((name.to_owned(), route(name, None)));
         add_sessions(context, &mut page, name, user).await?;

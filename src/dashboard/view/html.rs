@@ -5,21 +5,34 @@ use maud::{DOCTYPE, Markup, html};
 use super::assets::{ICON, SCRIPT, STYLE};
 use super::page::{Block, Cell, Chart, Facts, Form, Page, Tab, Table, Tone, cell_at};
 use super::wording::{self, number, visible, visible_lines};
-use crate::dashboard::address::action::Action;
+use crate::dashboard::address::Place;
+use crate::dashboard::address::action::{Action, Receipt};
 use crate::dashboard::address::route::{Route, SECTIONS, query_of};
 
 /// What surrounds a page.
 pub(crate) struct Frame<'a> {
-    pub(crate) route: &'a Route,
+    /// The page itself, or for a question the one to go back to.
+    pub(crate) place: &'a Place,
     pub(crate) prefix: &'a str,
     pub(crate) has_actions: bool,
-    pub(crate) is_first_rows: bool,
+    /// Tells this showing of the page from any other.
+    pub(crate) once: String,
     /// What the action before this page did.
-    pub(crate) outcome: Option<String>,
+    pub(crate) receipt: Option<&'a Receipt>,
+}
+
+impl Frame<'_> {
+    fn url_to_ask(&self, action: &Action) -> String {
+        format!("{}&{}", action.url(), self.place.as_back())
+    }
+
+    fn url_to_do(&self, action: &Action) -> String {
+        format!("{}&once={}", self.url_to_ask(action), self.once)
+    }
 }
 
 pub(crate) fn render(page: &Page, frame: &Frame<'_>) -> String {
-    let (section, section_title) = frame.route.section();
+    let (section, section_title) = frame.place.route.section();
     let markup = html! {
         (DOCTYPE)
         html lang="en" {
@@ -35,7 +48,7 @@ pub(crate) fn render(page: &Page, frame: &Frame<'_>) -> String {
                 a.skip href="#main" { "Skip to the content" }
                 (masthead(&section, frame))
                 main #main tabindex="-1" {
-                    @if page.title != section_title || section != *frame.route {
+                    @if page.title != section_title || section != frame.place.route {
                         nav.parents aria-label="Breadcrumb" {
                             a href=(section.url()) { (section_title) }
                             @for (title, route) in &page.parents {
@@ -50,13 +63,18 @@ pub(crate) fn render(page: &Page, frame: &Frame<'_>) -> String {
                         }
                     }
                     p #connection .notice.bad role="alert" {}
-                    @if let Some(outcome) = &frame.outcome {
-                        p.notice.good role="status" { (outcome) }
-                    }
                     @if !page.forms.is_empty() {
-                        div.forms { @for each in &page.forms { (form(each)) } }
+                        div.forms { @for each in &page.forms { (form(each, frame)) } }
                     }
                     div #content {
+                        @if let Some(receipt) = frame.receipt {
+                            p.notice.good role="status" {
+                                (receipt.message())
+                                @if let Some(job) = receipt.job(&frame.place.route) {
+                                    " " a href=(job.url()) { "Follow it" }
+                                }
+                            }
+                        }
                         @for (tone, notice) in &page.notices {
                             p.notice.(class(*tone)) { (text(notice)) }
                         }
@@ -65,7 +83,7 @@ pub(crate) fn render(page: &Page, frame: &Frame<'_>) -> String {
                     @if !page.folded_forms.is_empty() {
                         details {
                             summary { "Open one that is not listed" }
-                            div.forms { @for each in &page.folded_forms { (form(each)) } }
+                            div.forms { @for each in &page.folded_forms { (form(each, frame)) } }
                         }
                     }
                 }
@@ -97,25 +115,26 @@ fn masthead(section: &Route, frame: &Frame<'_>) -> Markup {
 fn block(block: &Block, frame: &Frame<'_>) -> Markup {
     html! {
         @match block {
-            Block::Tiles(all) => dl.tiles { (facts(all)) },
-            Block::Facts(all) => dl.facts { (facts(all)) },
+            Block::Tiles(all) => dl.tiles { (facts(all, frame)) },
+            Block::Facts(all) => dl.facts { (facts(all, frame)) },
             Block::Table(rows) => (table(rows, frame)),
             Block::Code(title, code) => section { h2 { (title) } pre dir="ltr" { (visible_lines(code)) } },
+            Block::Note(note) => small { (note) },
             Block::Charts(charts) => div.charts { @for each in charts { (chart(each)) } },
             Block::Tabs(tabs) => nav.tabs aria-label="Views" { @for each in tabs { (tab(each)) } },
-            Block::Buttons(actions) => (buttons(actions)),
+            Block::Buttons(actions) => (buttons(actions, frame)),
             Block::Confirmation(action) => div.buttons {
-                form method="post" action=(action.url()) { button.danger.solid { (action.label()) } }
-                a.button href=(action.next_page().url()) { "Go back" }
+                form method="post" action=(frame.url_to_do(action)) { button.danger.solid { (action.label()) } }
+                a.button href=(frame.place.url()) { "Go back" }
             },
         }
     }
 }
 
-fn facts(facts: &Facts) -> Markup {
+fn facts(facts: &Facts, frame: &Frame<'_>) -> Markup {
     html! {
         @for (label, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
-            div { dt { (label) } dd { (cell(value)) } }
+            div { dt { (label) } dd { (cell(value, frame)) } }
         }
     }
 }
@@ -137,22 +156,22 @@ fn table(table: &Table, frame: &Frame<'_>) -> Markup {
                     } }
                     tbody { @for row in &table.rows { tr {
                         @for ((at, label), is_numeric) in columns.iter().zip(&is_numeric) {
-                            td.number[*is_numeric] data-label=(label) { (cell(cell_at(row, *at))) }
+                            td.number[*is_numeric] data-label=(label) { (cell(cell_at(row, *at), frame)) }
                         }
                     } } }
                 } }
             }
             @if let Some(cursor) = &table.next {
-                a.button.pager href=(frame.route.url_from(cursor)) rel="next" { "Next page" }
+                a.button.pager href=(frame.place.route.url_from(cursor)) rel="next" { "Next page" }
             }
-            @if table.is_paged && !frame.is_first_rows {
-                a.button.pager href=(frame.route.url()) { "First page" }
+            @if table.is_paged && frame.place.from.is_some() {
+                a.button.pager href=(frame.place.route.url()) { "First page" }
             }
         }
     }
 }
 
-fn cell(value: &Cell) -> Markup {
+fn cell(value: &Cell, frame: &Frame<'_>) -> Markup {
     html! {
         @match value {
             Cell::Empty => {},
@@ -171,20 +190,20 @@ fn cell(value: &Cell) -> Markup {
                 time datetime=(exact) title=(exact) { (wording::relative(*time)) }
             },
             Cell::Badge(tone, label) => span.badge.(class(*tone)) { (label) },
-            Cell::Link(inner, route) => a href=(route.url()) { (cell(inner)) },
-            Cell::Actions(actions) => @if !actions.is_empty() { (buttons(actions)) },
+            Cell::Link(inner, route) => a href=(route.url()) { (cell(inner, frame)) },
+            Cell::Actions(actions) => @if !actions.is_empty() { (buttons(actions, frame)) },
         }
     }
 }
 
-fn buttons(actions: &[Action]) -> Markup {
+fn buttons(actions: &[Action], frame: &Frame<'_>) -> Markup {
     html! {
         div.buttons {
             @for action in actions {
                 @if action.warning().is_some() {
-                    a.button.danger href=(action.url()) { (action.label()) "…" }
+                    a.button.danger href=(frame.url_to_ask(action)) { (action.label()) "…" }
                 } @else {
-                    form method="post" action=(action.url()) { button { (action.label()) } }
+                    form method="post" action=(frame.url_to_do(action)) { button { (action.label()) } }
                 }
             }
         }
@@ -208,7 +227,7 @@ fn tab(tab: &Tab) -> Markup {
     }
 }
 
-fn form(form: &Form) -> Markup {
+fn form(form: &Form, frame: &Frame<'_>) -> Markup {
     let (typed, fixed): (Vec<_>, Vec<_>) =
         form_urlencoded::parse(form.query.as_bytes()).partition(|(name, _)| name == form.field);
     let typed = typed.first().map(|(_, value)| value.as_ref());
@@ -221,6 +240,7 @@ fn form(form: &Form) -> Markup {
             } @else {
                 @for (name, value) in &fixed { input type="hidden" name=(name) value=(value); }
             }
+            @if form.is_action { input type="hidden" name="back" value=(&frame.place.url()[1..]); }
             label {
                 span { (form.label) }
                 input name=(form.field) value=[typed] required dir="auto"

@@ -15,7 +15,13 @@ pub(crate) fn render(page: &Page) -> String {
             Block::Tiles(facts) | Block::Facts(facts) => fields.extend(object(facts)),
             Block::Table(table) => {
                 let rows = table.rows.iter().map(object);
-                fields.insert(field_name(table.title), rows.collect());
+                let is_unknown = table.is_in_doubt && table.rows.is_empty();
+                let rows = if is_unknown {
+                    Value::Null
+                } else {
+                    rows.collect()
+                };
+                fields.insert(field_name(table.title), rows);
                 if table.is_paged {
                     fields.insert("next".to_owned(), table.next.clone().into());
                 }
@@ -23,7 +29,11 @@ pub(crate) fn render(page: &Page) -> String {
             Block::Code(title, code) => {
                 fields.insert(field_name(title), code.as_str().into());
             }
-            Block::Charts(_) | Block::Tabs(_) | Block::Buttons(_) | Block::Confirmation(_) => {}
+            Block::Note(_)
+            | Block::Charts(_)
+            | Block::Tabs(_)
+            | Block::Buttons(_)
+            | Block::Confirmation(_) => {}
         }
     }
     format!("{:#}\n", Value::Object(fields))

@@ -42,6 +42,8 @@ pub(crate) enum Block {
     Table(Table),
     /// A payload, with its title.
     Code(&'static str, String),
+    /// Small print about what precedes it.
+    Note(&'static str),
     Charts(Vec<Chart>),
     Tabs(Vec<Tab>),
     Buttons(Vec<Action>),
@@ -54,6 +56,8 @@ pub(crate) struct Table {
     /// Each has the same labels. A column that is empty in every row is not shown.
     pub(crate) rows: Vec<Facts>,
     pub(crate) if_empty: &'static str,
+    /// Whether rows may be missing.
+    pub(crate) is_in_doubt: bool,
     pub(crate) is_paged: bool,
     /// The cursor of the rows that follow.
     pub(crate) next: Option<String>,
@@ -138,6 +142,7 @@ impl Page {
             title,
             rows,
             if_empty,
+            is_in_doubt: false,
             is_paged: false,
             next: None,
         }));
@@ -154,9 +159,38 @@ impl Page {
             title,
             rows,
             if_empty,
+            is_in_doubt: false,
             is_paged: true,
             next,
         }));
+    }
+
+    /// Where a part could not be read, an empty table does not mean that there is nothing.
+    pub(crate) fn doubt_empty_tables(&mut self, why: &'static str) {
+        for block in &mut self.blocks {
+            if let Block::Table(table) = block {
+                (table.if_empty, table.is_in_doubt) = (why, true);
+            }
+        }
+    }
+
+    /// The actions that it offers as buttons.
+    pub(crate) fn actions(&self) -> Vec<&Action> {
+        let mut all = Vec::new();
+        for block in &self.blocks {
+            match block {
+                Block::Buttons(actions) => all.extend(actions),
+                Block::Table(table) => {
+                    for (_, cell) in table.rows.iter().flatten() {
+                        if let Cell::Actions(actions) = cell {
+                            all.extend(actions);
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        all
     }
 
     /// Takes away everything that offers an action.

@@ -12,9 +12,10 @@ pub(crate) fn render(page: &Page) -> String {
         Block::Tiles(all) | Block::Facts(all) => Some(facts(all)),
         Block::Table(rows) => Some(table(rows)),
         Block::Code(title, code) => Some(format!("{title}:\n{}", visible_lines(code))),
+        Block::Note(note) => Some((*note).to_owned()),
         Block::Charts(_) | Block::Tabs(_) | Block::Buttons(_) | Block::Confirmation(_) => None,
     });
-    Vec::from_iter(notices.chain(blocks)).join("\n\n") + "\n"
+    Vec::from_iter(notices.chain(blocks).filter(|it| !it.is_empty())).join("\n\n") + "\n"
 }
 
 fn facts(facts: &Facts) -> String {

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde::de::IgnoredAny;
 
 /// How much of a payload a page shows, in bytes.
 const MAX_PAYLOAD: usize = 16 * 1024;
@@ -104,7 +104,7 @@ pub(crate) fn visible_lines(text: &str) -> String {
 
 /// A job, a result or a cached value, over several lines.
 pub(crate) fn payload(bytes: &[u8]) -> String {
-    let mut text = readable(bytes, |json| format!("{json:#}"));
+    let mut text = readable(bytes, Layout::Indented);
     if text.len() > MAX_PAYLOAD {
         let end = (0..=MAX_PAYLOAD).rfind(|&end| text.is_char_boundary(end));
         text.truncate(end.unwrap_or(0));
@@ -115,7 +115,7 @@ pub(crate) fn payload(bytes: &[u8]) -> String {
 
 /// The start of a [`payload`], on one line.
 pub(crate) fn payload_excerpt(bytes: &[u8]) -> String {
-    excerpt(&readable(bytes, Value::to_string))
+    excerpt(&readable(bytes, Layout::OneLine))
 }
 
 pub(crate) fn excerpt(text: &str) -> String {
@@ -130,38 +130,139 @@ pub(crate) fn is_secret(name: &str) -> bool {
     SECRET_NAMES.iter().any(|secret| name.contains(secret))
 }
 
-fn readable(bytes: &[u8], write_json: impl Fn(&Value) -> String) -> String {
-    match (serde_json::from_slice(bytes), str::from_utf8(bytes)) {
-        (Ok(mut json), _) => {
-            hide_secrets(&mut json, false);
-            write_json(&json)
-        }
-        (_, Ok(text)) => text.to_owned(),
+fn readable(bytes: &[u8], layout: Layout) -> String {
+    match str::from_utf8(bytes) {
+        Ok(json) if serde_json::from_str::<IgnoredAny>(json).is_ok() => lay_out(json, layout),
+        Ok(text) => text.to_owned(),
         // Secrets in another encoding could not be found, so none of it is shown.
-        _ => format!(
+        Err(_) => format!(
             "({} that are not text)",
             counted(bytes.len() as u64, "byte")
         ),
     }
 }
 
-/// Numbers stay, since `tokens` is as often a count.
-fn hide_secrets(json: &mut Value, is_in_secret: bool) {
-    match json {
-        Value::String(text) if is_in_secret => *text = "(hidden)".to_owned(),
-        Value::Array(items) => (items.iter_mut()).for_each(|it| hide_secrets(it, is_in_secret)),
-        Value::Object(fields) => {
-            for (name, value) in fields {
-                hide_secrets(value, is_in_secret || is_secret(name));
-            }
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    Indented,
+    OneLine,
+}
+
+/// Spaces valid JSON anew, and hides its secrets. Parsing it would round numbers, sort the fields
+/// and drop repeated ones. Numbers stay even in a secret, since `tokens` is as often a count.
+fn lay_out(json: &str, layout: Layout) -> String {
+    let (mut out, mut tokens) = (String::new(), tokens_of(json).peekable());
+    // For each open bracket, whether all inside it is secret.
+    let (mut open, mut is_in_secret) = (Vec::new(), false);
+    let new_line = |out: &mut String, depth: usize| {
+        if layout == Layout::Indented {
+            *out += &format!("\n{}", "  ".repeat(depth));
         }
-        _ => {}
+    };
+    while let Some(token) = tokens.next().filter(|_| out.len() <= MAX_PAYLOAD) {
+        match token {
+            "{" | "[" => {
+                out += token;
+                match tokens.next_if(|next| matches!(*next, "}" | "]")) {
+                    Some(end) => out += end,
+                    None => {
+                        open.push(is_in_secret);
+                        new_line(&mut out, open.len());
+                    }
+                }
+            }
+            "}" | "]" => {
+                open.pop();
+                new_line(&mut out, open.len());
+                out += token;
+            }
+            "," => {
+                is_in_secret = open.last() == Some(&true);
+                out += token;
+                new_line(&mut out, open.len());
+            }
+            ":" if layout == Layout::Indented => out += ": ",
+            name if tokens.peek() == Some(&":") => {
+                let decoded = serde_json::from_str::<String>(name);
+                is_in_secret |= is_secret(decoded.as_deref().unwrap_or(name));
+                out += name;
+            }
+            text if is_in_secret && text.starts_with('"') => out += "\"(hidden)\"",
+            other => out += other,
+        }
     }
+    out
+}
+
+/// The brackets, separators, strings and other values of valid JSON.
+fn tokens_of(mut json: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        json = json.trim_ascii_start();
+        let length = match json.as_bytes() {
+            [] => return None,
+            [b'{' | b'}' | b'[' | b']' | b',' | b':', ..] => 1,
+            [b'"', rest @ ..] => {
+                let mut is_escaped = false;
+                let is_end = |&byte: &u8| {
+                    let is_end = byte == b'"' && !is_escaped;
+                    is_escaped = byte == b'\\' && !is_escaped;
+                    is_end
+                };
+                rest.iter().position(is_end)? + 2
+            }
+            _ => json.find([',', ']', '}']).unwrap_or(json.len()),
+        };
+        let token;
+        (token, json) = json.split_at(length);
+        Some(token.trim_ascii_end())
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::Value;
+
     use super::*;
+
+    fn json() -> impl Strategy<Value = Value> {
+        let text = r#"[a",:\]{}\\ é]{0,4}"#;
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            any::<i8>().prop_map(Value::from),
+            text.prop_map(Value::from)
+        ];
+        leaf.prop_recursive(3, 16, 3, move |inner| {
+            let fields = prop::collection::vec((text, inner.clone()), 0..3);
+            prop_oneof![
+                prop::collection::vec(inner, 0..3).prop_map(Value::from),
+                fields.prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn json_is_laid_out_as_serde_would(json in json()) {
+            let (line, lines) = (json.to_string(), format!("{json:#}"));
+            prop_assert_eq!(lay_out(&lines, Layout::OneLine), line.clone());
+            prop_assert_eq!(lay_out(&line, Layout::Indented), lines);
+        }
+    }
+
+    #[test]
+    fn json_keeps_its_digits_and_its_order() {
+        let json = r#"{"z":1234567890.123456789012,"a":1e999,"z":[{"t\u006fken":"s"},"b"]}"#;
+        assert_eq!(
+            payload_excerpt(json.as_bytes()),
+            json.replace(r#""s""#, r#""(hidden)""#)
+        );
+        let deep = "[".repeat(100_000) + &"]".repeat(100_000);
+        assert!(payload(deep.as_bytes()).len() < MAX_PAYLOAD + 32);
+    }
 
     #[test]
     fn figures_are_short() {

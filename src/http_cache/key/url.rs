@@ -86,12 +86,23 @@ impl<'a> Url<'a> {
         store: &Store<T>,
         config: &Config,
     ) -> impl Future<Output = Result<()>> + use<T> {
+        let (keys, tag) = self.keys_and_tag(config);
+        let by_key = join_all(keys.iter().map(|key| store.invalidate(key)));
+        let by_tag = join_all(tag.map(|tag| store.invalidate_tags(&[tag])));
+        async move {
+            let (by_key, by_tag) = join(by_key, by_tag).await;
+            by_key.into_iter().chain(by_tag).collect()
+        }
+    }
+
+    /// What reaches the responses for every spelling.
+    pub(crate) fn keys_and_tag(self, config: &Config) -> (Vec<Vec<u8>>, Option<String>) {
         let (mut path, mut written_path, mut query) = (Vec::new(), Vec::new(), Vec::new());
         self.push_path(&mut path);
         push_path(&mut written_path, self.path);
         self.push_query(&mut query, config);
         let normal = normal_query(&query);
-        let tags = (!normal.is_empty()).then(|| [tag(&path, &normal)]);
+        let shared = (!normal.is_empty()).then(|| tag(&path, &normal));
 
         // An entry of version 0.1 still opens but has no tag, so its likely spellings are tried.
         let typed: String = percent_encode(&query, IN_QUERY).collect();
@@ -102,12 +113,7 @@ impl<'a> Url<'a> {
         ];
         keys.sort();
         keys.dedup();
-        let by_key = join_all(keys.iter().map(|key| store.invalidate(key)));
-        let by_tag = join_all(tags.map(|tags| store.invalidate_tags(&tags)));
-        async move {
-            let (by_key, by_tag) = join(by_key, by_tag).await;
-            by_key.into_iter().chain(by_tag).collect()
-        }
+        (keys, shared)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Gives a lease a task and timers of its own only once it has lived for a moment.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::lease::Kind;
 use crate::lease::kind::Metrics;
 use crate::runtime::sleep;
+use crate::statistics::Tally;
 use crate::telemetry::OperationSpan;
 
 /// A lease gets its task after one to two of these, which is before the shortest one needs it.
@@ -28,6 +29,7 @@ pub(crate) struct Watchdog {
     without_task: Arc<Leases>,
     /// Spawns on its runtime. `None` only for a Redlock without servers, which grants nothing.
     redis: Option<Redis>,
+    tally: OnceLock<Arc<Tally>>,
 }
 
 impl Watchdog {
@@ -36,7 +38,15 @@ impl Watchdog {
             metrics: Metrics::new(kind, name),
             without_task: Arc::default(),
             redis: redis.cloned(),
+            tally: OnceLock::new(),
         })
+    }
+
+    /// Has its attempts counted for the dashboard. `kind` is that of the keys, such as `lock1`.
+    pub(crate) fn keep_statistics(&self, kind: &str) {
+        if let Some(redis) = &self.redis {
+            (self.tally).get_or_init(|| Tally::of(redis, kind, self.name()));
+        }
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {
@@ -65,6 +75,9 @@ impl Watchdog {
         });
         let guard = traced.await;
         (self.metrics).record_attempt(started_at, guard.as_ref().err());
+        if let Some(tally) = self.tally.get().filter(|tally| tally.is_on()) {
+            tally.count_attempt(started_at.elapsed(), guard.as_ref().err());
+        }
         guard
     }
 

@@ -80,7 +80,9 @@ pub(crate) fn main_name(key: &[u8]) -> Vec<u8> {
 impl Locker {
     /// Locks in one Redis, which may be a Cluster or behind Sentinel.
     pub fn new(redis: &Redis, name: &str) -> Self {
-        Self::in_keyspace(redis, Keyspace::new(redis, "lock1", name), name)
+        let locker = Self::in_keyspace(redis, Keyspace::new(redis, "lock1", name), name);
+        locker.watchdog.keep_statistics("lock1");
+        locker
     }
 
     pub(crate) fn in_keyspace(redis: &Redis, keyspace: Keyspace, name: &str) -> Self {
@@ -96,6 +98,7 @@ impl Locker {
         let store = |redis| Lines::new(redis, &LOCK, Keyspace::new(redis, "redlock1", name));
         let stores: Arc<[_]> = servers.into_iter().map(store).collect();
         let watchdog = Watchdog::new(stores.first().map(|store| store.redis()), &LOCK, name);
+        watchdog.keep_statistics("redlock1");
         Self::on(Servers::Independent(stores), watchdog)
     }
 

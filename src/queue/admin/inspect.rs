@@ -1,14 +1,14 @@
 //! What only an operator asks of a queue: who works on it, and to run a job before its time.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::group::Group;
 use super::status::{JobState, JobStatus};
 use crate::client::Script;
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::handle::Queue;
-use crate::queue::job::id::JobId;
+use crate::queue::job::id::{JobId, time_at};
 use crate::queue::limits::check_name;
 use crate::queue::schedule::definition::Definition;
 use crate::queue::store::MAX_MOVED_BYTES;
@@ -76,6 +76,19 @@ impl<T: 'static> Group<T> {
             worked_off,
             workers: workers.into_values().collect(),
         })
+    }
+
+    /// When each of `jobs` died, if it is dead.
+    pub(crate) async fn times_of_death(&self, jobs: &[&JobId]) -> Result<Vec<Option<SystemTime>>> {
+        if jobs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let dead = self.store.retry_stream().child("dead");
+        let ids = Vec::from_iter(jobs.iter().map(|id| id.as_str()));
+        let call = self.store.redis.command("ZMSCORE", &dead).arg(ids);
+        let times: Vec<Option<f64>> = call.run().await?;
+        let time = |millis: Option<f64>| millis.map(|millis| time_at(millis as u64));
+        Ok(times.into_iter().map(time).collect())
     }
 
     /// Makes a delayed or retrying job due, and says whether there was one. A plain delayed job

@@ -136,6 +136,12 @@ impl<T: 'static> JobStatus<T> {
         from_json("cannot decode the result", &self.row.result)
     }
 
+    /// Its progress and its result as they are stored: JSON, or nothing.
+    #[cfg(feature = "dashboard")]
+    pub(crate) fn progress_and_result(&self) -> [Option<&[u8]>; 2] {
+        [&self.row.progress, &self.row.result].map(|it| (!it.is_empty()).then_some(it.as_bytes()))
+    }
+
     /// Decodes what was enqueued. A tracked job that is done or cancelled no longer has it.
     pub fn value(&self) -> Result<Option<T>> {
         let decode = |body| encoding::decode(&*self.codec, body);

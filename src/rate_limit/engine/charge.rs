@@ -192,6 +192,9 @@ impl Charge {
 
     pub(crate) fn conclude(&mut self, basis: Basis, is_counted: bool) -> Decision {
         let is_allowed = !self.shares.iter().any(Share::refuses);
+        if is_counted {
+            super::statistics::record(&self.shares, is_allowed);
+        }
         let (mut usages, mut reservations) = (Usages::new(), Vec::new());
         let mut is_uncharged = !is_allowed;
         for share in &mut self.shares {

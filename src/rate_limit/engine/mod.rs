@@ -14,4 +14,5 @@ mod plain_buckets;
 pub(super) mod request;
 pub(super) mod reservation;
 pub(super) mod share;
+mod statistics;
 mod waiting;

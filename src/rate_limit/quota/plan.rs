@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use http::HeaderValue;
@@ -136,6 +137,8 @@ pub(crate) struct Plan {
     pub(crate) max_cost: u64,
     /// How long leased units may be spent. Zero where the windows are too short for leasing.
     pub(crate) lease: Duration,
+    /// When the statistics last took note of its quotas.
+    pub(crate) noted_in: AtomicU64,
 }
 
 impl Plan {
@@ -151,6 +154,7 @@ impl Plan {
             capacity: u64::MAX,
             max_cost: u64::MAX,
             lease: MAX_LEASE,
+            noted_in: AtomicU64::new(0),
         };
         for quota in quotas {
             let quota = quota.validate()?;
