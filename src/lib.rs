@@ -132,6 +132,9 @@ pub use middleware::{
 pub use shutdown::ShutdownReport;
 pub use statistics::StatisticsGuard;
 
+#[cfg(feature = "breaker")]
+#[doc(no_inline)]
+pub use breaker::BreakerLayer;
 #[cfg(feature = "http-cache")]
 #[doc(no_inline)]
 pub use http_cache::CacheLayer;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::address::action::{Action, Done};
 use super::pages::{Context, reset_key, spellings};
+use crate::breaker::Breaker;
 use crate::cache::Cache;
 use crate::error::{Error, ErrorKind, Result};
 use crate::http_cache::{CacheLayer, ResponseCache};
@@ -59,6 +60,17 @@ pub(super) async fn perform(context: &Context<'_>, action: &Action) -> Result<(D
             0 => Err(gone("the key has nothing in use")),
             counters => Ok((Done::Reset, counters)),
         },
+        Action::ForceOpen { name, key } | Action::ForceClosed { name, key } => {
+            let is_open = matches!(action, Action::ForceOpen { .. });
+            Breaker::new(redis, name)
+                .force_stored(key, Some(is_open))
+                .await?;
+            Ok((Done::Forced, 1))
+        }
+        Action::ResetBreaker { name, key } => {
+            Breaker::new(redis, name).force_stored(key, None).await?;
+            Ok((Done::Closed, 1))
+        }
         // A purge is made in any case, since an entry may be on its way in.
         Action::Purge { pattern, name, key } => {
             let cache = AnyCache::new(inspector, *pattern, name)?;

@@ -1,25 +1,43 @@
-// A shared worker that holds the event streams for all tabs. Over HTTP/1 a browser opens only six
-// connections to a server, so with streams of their own a few tabs would block every request.
-const tabs = new BroadcastChannel("shop");
+// Follows the shop's event streams. Over HTTP/1 a browser opens only six connections to a server, so
+// with streams of their own a few tabs would block every request. This therefore runs as a worker
+// that all tabs share, or, where there are no such workers, in the tab that is in front.
+function eventStreams(tell) {
+  let news, session, lastNews, isOn;
 
-let lastNews;
-(function followNews() {
-  // The browser resumes by itself after a broken connection, but gives up after an error status.
-  const news = new EventSource(lastNews ? `/news?after=${lastNews}` : "/news");
-  news.onmessage = event => {
-    lastNews = event.lastEventId;
-    tabs.postMessage({ news: event.data });
+  async function followNews() {
+    lastNews ??= await fetch("/news/latest").then(answer => answer.ok ? answer.json() : undefined, () => undefined);
+    if (!isOn || (news && news.readyState !== EventSource.CLOSED)) return;
+    if (lastNews === undefined) return setTimeout(followNews, 1000);
+    const source = news = new EventSource(`/news?after=${lastNews}`);
+    for (const [type, kind] of [["message", "news"], ["missed", "missed"]]) {
+      source.addEventListener(type, event => {
+        lastNews = event.lastEventId;
+        tell({ [kind]: event.data });
+      });
+    }
+    // The browser resumes by itself after a broken connection, but gives up after an error status.
+    source.onerror = () => source.readyState === EventSource.CLOSED && setTimeout(followNews, 1000);
+  }
+
+  return {
+    turn(on) {
+      isOn = on;
+      if (on) return followNews();
+      news?.close();
+      session?.close();
+    },
+    // This stream ends when the session does, also when it is revoked from elsewhere.
+    followSession() {
+      if (!isOn || (session && session.readyState !== EventSource.CLOSED)) return;
+      session = new EventSource("/me/events");
+      session.onerror = () => tell({ account: true });
+    },
   };
-  news.addEventListener("missed", event => tabs.postMessage({ missed: event.data }));
-  news.onerror = () => news.readyState === EventSource.CLOSED && setTimeout(followNews, 1000);
-})();
-
-// This stream ends when the session does, also when it is revoked from elsewhere.
-let session;
-function followSession() {
-  if (session && session.readyState !== EventSource.CLOSED) return;
-  session = new EventSource("/me/events");
-  session.onerror = () => tabs.postMessage({ account: true });
 }
 
-onconnect = ({ ports: [tab] }) => tab.onmessage = followSession;
+if (!self.document) {
+  const tabs = new BroadcastChannel("shop");
+  const streams = eventStreams(message => tabs.postMessage(message));
+  streams.turn(true);
+  onconnect = ({ ports: [tab] }) => tab.onmessage = streams.followSession;
+}

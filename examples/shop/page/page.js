@@ -51,17 +51,41 @@ function forms(card, ...actions) {
   });
 }
 
-const tabs = new BroadcastChannel("shop");
-const events = new SharedWorker("/events.js");
-tabs.onmessage = ({ data }) => {
-  if (data.news) log("news", typed(data.news));
-  if (data.missed) log("news", data.missed, "bad");
-  if (data.account) reporting("account", showAccount());
-};
+// What a tab remembers across a reload.
+function remembered(key, value) {
+  try {
+    if (value === undefined) return JSON.parse(sessionStorage.getItem(key));
+    sessionStorage.setItem(key, JSON.stringify(value));
+  } catch {
+    return null;
+  }
+}
+
+function hear({ news, missed, account }) {
+  if (news) log("news", typed(news));
+  if (missed) log("news", "some news was lost on the way", "bad");
+  if (account) refresh("account");
+}
+const tabs = self.BroadcastChannel && new BroadcastChannel("shop");
+if (tabs) tabs.onmessage = ({ data }) => hear(data);
+
+let followSession;
+function listenInThisTab() {
+  const streams = eventStreams(hear);
+  followSession = streams.followSession;
+  (document.onvisibilitychange = () => streams.turn(!document.hidden))();
+}
+try {
+  const worker = new SharedWorker("/events.js");
+  followSession = () => worker.port.postMessage("follow the session");
+  worker.onerror = listenInThisTab;
+} catch {
+  listenInThisTab();
+}
 
 async function showQuota() {
   const { remaining, retry_after } = (await call("GET", "/api/quota")).data;
-  $("#limit meter").value = remaining;
+  Object.assign($("#limit meter"), { value: remaining, hidden: false });
   $("#limit .state span").textContent = remaining ? `${remaining} left` : `none left, try again in ${retry_after} s`;
 }
 forms("limit", async (_, count) => {
@@ -90,34 +114,36 @@ forms("prices", async id => {
   log("prices", `#${id}: ${data.price ?? "no such product"}, ${source}`, data.asked_database ? "" : "good");
 });
 
+// An answer that a later one has overtaken must not show the account as it was.
+let accountReadings = 0;
+let isAccountKnown = false;
 async function showAccount() {
+  const reading = ++accountReadings;
   const me = await call("GET", "/me").catch(unless(401, null));
   const items = (await call("GET", "/cart")).data.flatMap(item => [", ", typed(item)]).slice(1);
+  if (reading !== accountReadings) return;
+  isAccountKnown = true;
   show("account", [me ? ["logged in as ", typed(me.data.user)] : "not logged in", items.length ? ["cart: ", ...items] : "cart: empty"]);
-  if (me) events.port.postMessage("follow the session");
+  if (me) followSession();
 }
 async function changeAccount(...request) {
   await call(...request);
-  tabs.postMessage({ account: true });
+  tabs?.postMessage({ account: true });
   await showAccount();
 }
 forms("account",
   (user, button) => button === "out" ? changeAccount("POST", "/logout") : changeAccount("POST", "/login", { user }),
   item => changeAccount("PUT", `/cart/${encodeURIComponent(item)}`));
-reporting("account", showAccount());
 
-let orderKey;
+let orderKey = remembered("order");
 const awaitingReceipt = new Set();
 forms("orders", async (_, button) => {
-  const isRepeat = button !== "new" && orderKey;
-  if (!isRepeat) orderKey = { text: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-  const key = orderKey;
-  const { data, headers } = await call("POST", "/orders", { product: 1 }, { "idempotency-key": key.text });
+  if (button === "new") remembered("order", orderKey = crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  if (!orderKey) return log("orders", "there is no request to repeat yet");
+  const { data, headers } = await call("POST", "/orders", { product: 1 }, { "idempotency-key": orderKey });
   if (headers.has("idempotent-replayed")) return log("orders", `replayed: still order ${data.order_id}`, "good");
-  const isSecond = key.order && key.order !== data.order_id;
-  const why = isSecond ? ": logging in or out made you another caller" : "";
-  log("orders", `new order ${data.order_id}${why}`, isSecond ? "bad" : "");
-  key.order = $("#payments input").value = data.order_id;
+  log("orders", `new order ${data.order_id}`);
+  $("#payments input").value = data.order_id;
   awaitingReceipt.add(data.order_id);
 });
 async function showReceipts() {
@@ -136,21 +162,34 @@ async function pay(order) {
 }
 forms("payments", (order, count) => Promise.all(Array.from({ length: count }, () => reporting("payments", pay(order)))));
 
-forms("reports", async (customer, button) => {
-  const urgent = button === "urgent";
-  const { id } = (await call("POST", "/reports", { customer, steps: 20, urgent })).data;
+const reports = new Map((remembered("reports") ?? []).map(report => [report.id, report]));
+const rememberReports = () => remembered("reports", [...reports.values()]);
+async function followReport({ id, customer, urgent }) {
   // Only the state is announced, and not each step.
   const [state, progress] = [create("span"), create("progress", { max: 100, ariaLabel: "Progress", ariaLive: "off" })];
   const cancel = create("button", { textContent: "Cancel", onclick: () => reporting("reports", call("DELETE", `/reports/${id}`)) });
   const row = line([progress, " ", typed(customer), urgent ? " (urgent): " : ": ", state, " ", cancel]);
   $("#reports .state").prepend(row);
-  $("#reports .state").children[5]?.remove();
-  for (; row.isConnected; await pause(250)) {
+  for (;; await pause(250)) {
     const report = await call("GET", `/reports/${id}`).then(({ data }) => data, error => ({ state: error.status === 404 ? "gone" : "unknown" }));
     if (state.textContent !== report.state) state.textContent = report.state;
     progress.value = report.state === "done" ? 100 : report.progress ?? progress.value;
-    if (["done", "dead", "cancelled", "gone"].includes(report.state)) return cancel.remove();
+    if (["done", "dead", "cancelled", "gone"].includes(report.state)) break;
   }
+  cancel.remove();
+  reports.delete(id);
+  rememberReports();
+  // Only reports that have ended make way for others.
+  row.className = "ended";
+  document.querySelectorAll("#reports .ended")[5]?.remove();
+}
+reports.forEach(followReport);
+forms("reports", async (customer, button) => {
+  const urgent = button === "urgent";
+  const { id } = (await call("POST", "/reports", { customer, steps: 20, urgent })).data;
+  reports.set(id, { id, customer, urgent });
+  rememberReports();
+  followReport(reports.get(id));
 });
 
 const ranking = ({ rank, player, score }) => [`${rank}. `, typed(player), `: ${score}`];
@@ -168,10 +207,23 @@ async function showLeader() {
   show("leader", [leader ? `the copy at ${leader} leads` : "no copy leads"]);
 }
 
+// Each of these is read again and again. One that cannot be read says so, and keeps no old value.
+const states = { limit: showQuota, account: showAccount, scores: showScores, leader: showLeader };
+function showUnknown(card) {
+  if (card === "account") isAccountKnown = false;
+  if (card !== "limit") return show(card, ["not known at the moment"]);
+  $("#limit meter").hidden = true;
+  $("#limit .state span").textContent = "not known at the moment";
+}
+const refresh = card => states[card]().catch(() => showUnknown(card));
+
 for (;; await pause(1000)) {
   const [text, className] = await call("GET", "/healthz").then(
     () => ["Redis is up", "good"],
     error => [error.status ? "Redis is down" : "The shop does not answer", "bad"]);
   if ($("#health").textContent !== text) Object.assign($("#health"), { textContent: text, className });
-  if (className === "good") await Promise.allSettled([showQuota(), showScores(), showLeader(), showReceipts()]);
+  // Reading the account keeps its session alive, so it is read only until it is known.
+  const due = Object.keys(states).filter(card => card !== "account" || !isAccountKnown);
+  if (className === "good") await Promise.allSettled([...due.map(refresh), showReceipts()]);
+  else Object.keys(states).forEach(showUnknown);
 }

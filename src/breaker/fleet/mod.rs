@@ -18,12 +18,14 @@ pub(super) use circuit::{Circuit, Gate, Probe};
 pub(super) use mirror::Answered;
 use mirror::Mirror;
 pub(super) use records::{Operation, Phase, Reading, Records};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::rules::Rules;
 use crate::client::{KeyName, Keyspace, Redis};
+use crate::error::Error;
 use crate::naming::LayerKeys;
+use crate::runtime::timeout;
 
 /// A prober that dies is replaced after this long.
 pub(super) const PROBE_LEASE: Duration = Duration::from_secs(3);
@@ -56,6 +58,17 @@ impl Fleet {
     }
 
     pub(super) async fn circuit(&self, key: &KeyName) -> Arc<Circuit> {
+        self.load().await;
+        self.mirror.circuit(key)
+    }
+
+    /// Why Redis cannot be asked, if the last try failed.
+    pub(super) async fn outage(&self) -> Option<Error> {
+        self.load().await;
+        self.mirror.outage()
+    }
+
+    async fn load(&self) {
         if !self.mirror.is_loaded() {
             self.courier.get_or_init(|| {
                 let is_unused = CancellationToken::new();
@@ -66,7 +79,6 @@ impl Fleet {
             Box::pin(self.wait_for(self.mirror.loading.clone())).await;
             self.mirror.note_loaded();
         }
-        self.mirror.circuit(key)
     }
 
     /// Makes a change that did not go through the courier known here, ahead of its announcement.

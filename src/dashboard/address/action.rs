@@ -49,6 +49,19 @@ pub(crate) enum Action {
         name: String,
         key: String,
     },
+    /// This and the next two have the key as Redis stores it.
+    ForceOpen {
+        name: String,
+        key: String,
+    },
+    ForceClosed {
+        name: String,
+        key: String,
+    },
+    ResetBreaker {
+        name: String,
+        key: String,
+    },
     Purge {
         pattern: Pattern,
         name: String,
@@ -89,6 +102,8 @@ pub(crate) enum Done {
     Resumed,
     Enqueued,
     Reset,
+    Forced,
+    Closed,
     Purged,
     Revoked,
 }
@@ -107,7 +122,9 @@ impl Action {
             Self::Pause { .. } => "Pause",
             Self::Resume { .. } => "Resume",
             Self::RunJob { .. } | Self::RunSchedule { .. } => "Run now",
-            Self::Reset { .. } => "Reset",
+            Self::Reset { .. } | Self::ResetBreaker { .. } => "Reset",
+            Self::ForceOpen { .. } => "Force open",
+            Self::ForceClosed { .. } => "Force closed",
             Self::Purge { .. } => "Purge",
             Self::PurgeTag { .. } => "Purge tag",
             Self::Revoke { .. } => "Revoke",
@@ -124,6 +141,8 @@ impl Action {
                 "The job is cancelled for every group. If it is running, it is told to stop."
             }
             Self::Reset { .. } => "All that this key has used is forgotten, and any block ends.",
+            Self::ForceOpen { .. } => "Every call for this key is refused until it is reset.",
+            Self::ForceClosed { .. } => "Every call for this key goes through until it is reset.",
             Self::Purge { .. } => "The entry is removed, and loaded again when it is next needed.",
             Self::PurgeTag { .. } => "Every entry with this tag is removed.",
             Self::Revoke { .. } => "The user is signed out of this session.",
@@ -146,6 +165,9 @@ impl Action {
             | Self::Resume { name, group } => vec![("Queue", name), ("Group", group)],
             Self::RunSchedule { name, schedule } => vec![("Queue", name), ("Schedule", schedule)],
             Self::Reset { name, key } => vec![("Limiter", name), ("Key", key)],
+            Self::ForceOpen { name, key }
+            | Self::ForceClosed { name, key }
+            | Self::ResetBreaker { name, key } => vec![("Breaker", name), ("Key", key)],
             Self::Purge { name, key, .. } => vec![("Cache", name), ("Entry", key)],
             Self::PurgeTag { name, tag, .. } => vec![("Cache", name), ("Tag", tag)],
             Self::Revoke { name, user, id } => {
@@ -185,6 +207,9 @@ impl Action {
                 let key = Some(key);
                 Route::Limiter { name, key }
             }
+            Self::ForceOpen { name, .. }
+            | Self::ForceClosed { name, .. }
+            | Self::ResetBreaker { name, .. } => Route::Breaker { name, key: None },
             Self::Purge { pattern, name, key } => {
                 let key = Some(key);
                 Route::Cache { pattern, name, key }
@@ -232,6 +257,8 @@ impl Receipt {
             Done::Resumed => "Resumed the group.".to_owned(),
             Done::Enqueued => "Gave the job to the workers.".to_owned(),
             Done::Reset => format!("Reset {}.", counted(count, "counter")),
+            Done::Forced => "Forced the key's state.".to_owned(),
+            Done::Closed => "Closed the key.".to_owned(),
             Done::Purged => "Purged.".to_owned(),
             Done::Revoked => format!("Revoked {}.", counted(count, "session")),
         }

@@ -1,6 +1,7 @@
 //! Reads each page from Redis.
 
 mod boards;
+mod breakers;
 mod caches;
 mod context;
 mod hour;
@@ -41,6 +42,7 @@ fn forms(route: &Route) -> Vec<Form> {
             vec![Form::look_up(route, "key", "Key")]
         }
         Route::Cache { pattern, name, .. } => caches::forms(route, *pattern, name),
+        Route::Breaker { .. } => vec![Form::look_up(route, "key", "Key")],
         Route::Users { .. } => vec![Form::look_up(route, "user", "User")],
         _ => Vec::new(),
     }
@@ -67,6 +69,8 @@ async fn try_read(context: &Context<'_>, route: &Route) -> Result<Page> {
         Route::Job { name, group, id } => jobs::job(context, name, group, id).await,
         Route::Limiters => limiters::list(context).await,
         Route::Limiter { name, key } => limiters::limiter(context, name, key.as_deref()).await,
+        Route::Breakers => breakers::list(context).await,
+        Route::Breaker { name, key } => breakers::breaker(context, name, key.as_deref()).await,
         Route::Locks => locks::list(context).await,
         Route::Lock { pattern, name, key } => {
             locks::lock(context, *pattern, name, key.as_deref()).await

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::share::Share;
-use crate::client::KeyName;
 use crate::statistics::{Event, QuotaInUse};
 
 /// A refusal counts only for the limiters that refused. A look at no cost is no request.
@@ -16,10 +15,13 @@ pub(super) fn record(shares: &[Share], is_allowed: bool) {
         if !tally.is_on() || is_counted || share.cost == 0 || !(is_allowed || share.refuses()) {
             continue;
         }
-        let quotas = plan.rules.iter().map(|rule| QuotaInUse {
-            segment: rule.counter_key(&KeyName::of_channel("")).as_str()[1..].to_owned(),
-            limit: rule.quota.limit,
-            capacity: rule.quota.capacity(),
+        let quotas = plan.rules.iter().map(|rule| {
+            let (base, counter) = (&share.budget.key, rule.counter_key(&share.budget.key));
+            QuotaInUse {
+                segment: counter.as_str()[base.as_str().len() + 1..].to_owned(),
+                limit: rule.quota.limit,
+                capacity: rule.quota.capacity(),
+            }
         });
         tally.note_quotas(&plan.noted_in, quotas);
         match is_allowed {

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "bloom")]
 mod bloom;
+#[cfg(feature = "breaker")]
+mod breaker;
 #[cfg(feature = "cache")]
 mod cache;
 #[cfg(feature = "cache")]
@@ -23,6 +25,8 @@ mod pubsub;
 #[cfg(feature = "queue")]
 mod queue;
 #[cfg(feature = "queue")]
+mod queue_clock;
+#[cfg(feature = "queue")]
 mod queue_tracked;
 #[cfg(feature = "queue")]
 mod queue_upkeep;
@@ -36,6 +40,8 @@ mod rate_limit_secret;
 mod session;
 #[cfg(feature = "session")]
 mod session_cookie;
+#[cfg(feature = "dashboard")]
+mod statistics;
 #[cfg(feature = "pubsub")]
 mod topic;
 #[cfg(feature = "tower-sessions015")]

@@ -80,7 +80,8 @@ async fn a_deleted_group_leaves_nothing_and_holds_nothing_back() {
 
     assert!(old.delete().await.unwrap());
     assert!(!old.delete().await.unwrap());
-    assert_eq!(backend.keys(), [stream_key(&backend)]);
+    let stream = stream_key(&backend);
+    assert_eq!(backend.keys(), [stream.clone(), format!("{stream}:clock")]);
     assert_eq!(queue.groups().await.unwrap(), [GROUP]);
     assert_eq!(queue.depth().await.unwrap(), 2);
 }
