@@ -6,6 +6,7 @@ use super::address::action::{Action, Receipt};
 use super::address::route::query_of;
 use crate::client::{Keyspace, Redis, digest, millis};
 use crate::error::Result;
+use crate::runtime::sleep;
 
 /// How long a repeat waits for an action whose instance may have died.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -35,7 +36,7 @@ pub(super) async fn run(
         let noted: Option<String> = redis.command("GET", &key).run().await?;
         match noted.map(|it| serde_urlencoded::from_str(&it)) {
             Some(Ok(receipt)) => return Ok(receipt),
-            _ => tokio::time::sleep(POLL_INTERVAL).await,
+            _ => sleep(POLL_INTERVAL).await,
         }
     }
     let outcome = work.await;

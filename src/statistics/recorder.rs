@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::hour;
 use super::tally::Tally;
 use crate::client::{Keyspace, Redis};
+use crate::runtime::sleep;
 use crate::shutdown::{Flush, Owner};
 use crate::telemetry::LogThrottle;
 
@@ -89,7 +90,7 @@ impl Recorder {
             let recorder = Arc::clone(self);
             // A shutdown does not wait for the delay, but flushes.
             self.redis.spawn_untracked(async move {
-                tokio::time::sleep(WRITE_DELAY).await;
+                sleep(WRITE_DELAY).await;
                 recorder.write().await;
             });
         }

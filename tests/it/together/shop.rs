@@ -123,7 +123,8 @@ async fn share_scores_and_news(shops: &Shops) {
 
     let mut events = shops.copy(0).get("/news").stream().await.into_body();
     let start = soon("the start", events.frame()).await.unwrap().unwrap();
-    assert_eq!(start.into_data().unwrap(), "id: 0\n\n");
+    let start = String::from_utf8(start.into_data().unwrap().into()).unwrap();
+    let start = start.strip_prefix("id: ").unwrap().trim_end();
     shops.copy(1).post("/news").body("a\r\nid: b").send().await;
     let event = soon("the news", events.frame()).await.unwrap().unwrap();
     let event = String::from_utf8(event.into_data().unwrap().into()).unwrap();
@@ -149,6 +150,14 @@ async fn share_scores_and_news(shops: &Shops) {
         .unwrap()
         .unwrap();
     assert!(event.into_data().unwrap().ends_with(b"\ndata: missed\n\n"));
+    // A client whose connection broke before any news has an ID too.
+    let mut events = resume(start).await.into_body();
+    let _start = soon("the start", events.frame()).await;
+    let first = soon("the first news", events.frame())
+        .await
+        .unwrap()
+        .unwrap();
+    assert!(first.into_data().unwrap().ends_with(data.as_bytes()));
     assert_eq!(resume("junk").await.status(), 400);
 }
 
