@@ -4,8 +4,8 @@
 //! cargo run --all-features --example dashboard
 //! ```
 //!
-//! It takes `LISTEN` and `REDIS_URL`. `SUFFIX` is added to every name, key and payload, to try how
-//! unusual text is shown.
+//! It takes `LISTEN`, `REDIS_URL`, and a `PASSWORD` for the user `admin`. `SUFFIX` is added to every
+//! name, key and payload, to try how unusual text is shown.
 
 mod common;
 
@@ -38,15 +38,31 @@ async fn main() -> ExitCode {
     common::run(async |redis, stopping| {
         fill_caches(&redis).await?;
         add_users(&redis).await?;
-        let dashboard = Dashboard::new(&redis, Access::loopback()).actions(true);
+        let access = match std::env::var("PASSWORD") {
+            Ok(password) => Access::password("admin", &password),
+            // The data is made up. For real data, use `Access::loopback` or one of the others.
+            Err(_) => Access::loopback_without_secret(),
+        };
+        let dashboard = Dashboard::new(&redis, access).actions(true);
         tokio::select! {
             served = common::serve_hyper(dashboard, stopping) => served,
-            failed = send_emails(&redis) => failed,
-            failed = build_reports(&redis) => failed,
-            failed = hold_locks(&redis) => failed,
+            never = keep_up(|| send_emails(&redis)) => never,
+            never = keep_up(|| build_reports(&redis)) => never,
+            never = keep_up(|| hold_locks(&redis)) => never,
+            never = keep_up(|| send_requests(&redis)) => never,
         }
     })
     .await
+}
+
+/// Starts `traffic` again whenever it fails, so that the dashboard can be watched through an outage.
+async fn keep_up<F: Future<Output = Result<(), BoxError>>, T>(traffic: impl Fn() -> F) -> T {
+    loop {
+        if let Err(error) = traffic().await {
+            tracing::warn!(error, "the made-up traffic starts again");
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 fn named(text: &str) -> String {
@@ -66,11 +82,12 @@ async fn send_emails(redis: &Redis) -> Result<(), BoxError> {
             let size = 5.0 + 4.0 * (f64::from(tick) / 25.0).sin();
             for _ in 0..size as u32 {
                 let email = json!({ "to": named("eve@example.com"), "template": "receipt" });
-                emails.enqueue(&email).await?;
+                // An outage loses this email, and no more.
+                let _ = emails.enqueue(&email).await;
             }
             sleep(Duration::from_millis(100)).await;
         }
-        Ok(())
+        Ok::<(), redis_layers::Error>(())
     };
     let send = async |job: Job<Value>| {
         sleep(Duration::from_millis(60 + fastrand::u64(..40))).await;
@@ -126,6 +143,23 @@ async fn hold_locks(redis: &Redis) -> Result<(), BoxError> {
         election.run(|_| pending::<()>()),
     )?;
     Ok(())
+}
+
+/// Logins, of which some are refused, and lookups, of which some miss.
+async fn send_requests(redis: &Redis) -> Result<(), BoxError> {
+    let quota = Quota::per_minute(20).algorithm(Algorithm::SlidingLog);
+    let logins = RateLimiter::new(redis, &named("logins"), quota);
+    let stock = Cache::<u32>::new(redis, &named("stock"), Duration::from_secs(5));
+    loop {
+        for client in ["203.0.113.7", "203.0.113.7", "sk_live_s3cr3t_0123"] {
+            let _decision = logins.check(client).await?;
+        }
+        let load = async || Ok::<_, BoxError>(Some(12));
+        stock
+            .get_or_load(fastrand::u8(..5).to_string(), load)
+            .await?;
+        sleep(Duration::from_millis(200)).await;
+    }
 }
 
 async fn fill_caches(redis: &Redis) -> Result<(), BoxError> {

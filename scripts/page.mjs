@@ -1,9 +1,9 @@
 // Tries every card of the shop's page in headless Chromium, and saves docs/shop.png.
 import assert from "node:assert/strict";
 
-import { browser, freePort, open, openTab, serve, startRedis } from "./browser.mjs";
+import { browser, command, freePort, open, openTab, serve, startRedis, startRelay, until } from "./browser.mjs";
 
-const { redis, url: REDIS_URL } = await startRedis();
+const { redis, port, url: REDIS_URL } = await startRedis();
 const LISTEN = `127.0.0.1:${await freePort()}`;
 const { url } = await serve("examples/shop", [], { REDIS_URL, LISTEN });
 
@@ -25,15 +25,20 @@ async function refuses(card, label, text) {
 }
 const health = text => page.locator("#health", { hasText: text }).waitFor();
 
-// A repeat by another caller is a new order, and says why.
-await press("orders", "New order", "new order 1");
-await press("orders", "Repeat the request", "replayed: still order 1");
-await sees("orders", "a worker sent the receipt for order 1");
+// Only an order that exists can be paid, and only a request that was made can be repeated.
+await press("payments", "Pay", "order 1 paid");
+await field("payments", "Order").fill("101");
+await press("payments", "Pay", "there is no such order");
+await press("orders", "Repeat the request", "there is no request to repeat yet");
+await press("orders", "New order", "new order 101");
+await press("payments", "Pay", "order 101 paid");
+await sees("orders", "a worker sent the receipt for order 101");
+await page.reload();
+await press("orders", "Repeat the request", "replayed: still order 101");
 const markup = "<img src=x onerror=alert(1)>";
 await refuses("account", "User", "  ");
 await field("account", "User").fill(markup);
 await press("account", "Log in", `logged in as ${markup}`);
-await press("orders", "Repeat the request", "new order 2: logging in or out made you another caller");
 
 await press("account", "Add to cart", "cart: tea");
 await sees("account", "cart: tea", other);
@@ -58,10 +63,16 @@ await press("pages", "Get product", /miss .* price 10/);
 await press("pages", "Get product", /hit .* price 10/);
 redis.kill("SIGSTOP");
 await health("Redis is down");
+for (const card of ["limit", "leader", "scores"]) await sees(card, "not known at the moment");
+assert.ok(await page.locator("#limit meter").isHidden());
+const late = await openTab(page.context(), url);
+await sees("account", "not known at the moment", late);
 await press("pages", "Set price", "price 12 saved, and the page is purged once Redis is back");
 await press("scores", "Add 5 points", "(503)");
 redis.kill("SIGCONT");
 await health("Redis is up");
+await sees("account", "logged in as ada", late);
+await late.close();
 await press("pages", "Get product", /miss .* price 12/);
 await press("pages", "Get product", /hit .* price 12/);
 for (const price of ["-1", "1.5", "4294967296"]) await refuses("pages", "Price", price);
@@ -73,11 +84,11 @@ await press("prices", "Get price", "#7: 70, no query");
 await field("prices", "Product").fill("4242");
 await press("prices", "Get price", "#4242: no such product, no query");
 
-await press("orders", "New order", "new order 3");
-await press("orders", "Repeat the request", "replayed: still order 3");
-await press("payments", "Pay 3 times", "order 3 paid, fence");
-await sees("payments", "order 3 is locked by another payment");
-await press("payments", "Pay", "order 3 was paid already");
+await press("orders", "New order", "new order 102");
+await press("orders", "Repeat the request", "replayed: still order 102");
+await press("payments", "Pay 3 times", "order 102 paid, fence");
+await sees("payments", "order 102 is locked by another payment");
+await press("payments", "Pay", "order 102 was paid already");
 
 // A player outside the top ten learns the rank, and an earlier error outlasts the redraws.
 await sees("scores", "(503)");
@@ -100,6 +111,27 @@ for (const news of [markup, "Tea is back in stock"]) {
 assert.equal(await page.locator("li :is(img, b)").count(), 0);
 
 await sees("leader", `the copy at ${LISTEN} leads`);
+await field("reports", "Customer").fill("a".repeat(300));
+await press("reports", "Start", "that name is too long");
+
+// No report that is under way leaves the list, at a reload or at the sixth.
+await field("reports", "Customer").fill("bo");
+const unfinished = page.locator("#reports .state li:not(.ended)");
+const ahead = await page.request.post(`${url}/reports`, { data: { customer: "bo", steps: 10000 } });
+for (let count = 0; count < 7; count++) {
+  await click("reports", "Start");
+  await unfinished.nth(count).waitFor();
+}
+await page.reload();
+await unfinished.nth(6).waitFor();
+for (let left = 6; left >= 0; left--) {
+  await click("reports", "Cancel");
+  await unfinished.nth(left).waitFor({ state: "detached" });
+}
+await page.request.delete(`${url}/reports/${(await ahead.json()).id}`);
+await page.reload();
+
+assert.match(await page.locator("#reports p").textContent(), /urgent/);
 await press("reports", "Start", "ada: running");
 await press("reports", "Urgent", "ada (urgent): waiting");
 await press("reports", "Cancel", "ada (urgent): cancelled");
@@ -131,6 +163,30 @@ for (const colorScheme of ["light", "dark"]) {
 }
 await page.setViewportSize({ width: 360, height: 740 });
 assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 360);
+for (const control of await page.locator("button, input").all()) assert.ok((await control.boundingBox())?.height >= 44 || await control.isHidden());
+await page.context().close();
+
+// With or without shared workers, news that comes during a broken connection follows, also if it is the first.
+for (const hasWorkers of [true, false]) {
+  const relay = await startRelay(url);
+  const context = await browser.newContext();
+  if (!hasWorkers) await context.addInitScript("delete window.SharedWorker");
+  const subscribers = async () => (await command(port, "PUBSUB", "SHARDCHANNELS")).includes("news");
+  await until("earlier pages have left", async () => !(await subscribers()));
+  page = await openTab(context, relay.url);
+  await until("the page listens", subscribers);
+  relay.cut(true);
+  await health("The shop does not answer");
+  await fetch(`${url}/news`, { method: "POST", body: "while away" });
+  relay.cut(false);
+  await sees("news", "while away");
+  await press("news", "Publish", "Tea is back in stock");
+  assert.equal(await page.locator("#news .log li").count(), 2);
+  await press("account", "Log in", "logged in as ada");
+  await fetch(`${url}/admin?action=revoke_all&name=session&user=ada`, { method: "POST", redirect: "manual" });
+  await sees("account", "not logged in");
+  await context.close();
+}
 
 await browser.close();
 console.log("Every card works.");

@@ -84,6 +84,7 @@ mod middleware;
 mod naming;
 mod runtime;
 mod shutdown;
+mod statistics;
 #[cfg(feature = "cache")]
 mod store;
 mod telemetry;
@@ -131,6 +132,7 @@ pub use middleware::{
     PeerAddr, Rejection, RejectionKind, RequestBody, ResponseBody, ResponseFuture,
 };
 pub use shutdown::ShutdownReport;
+pub use statistics::StatisticsGuard;
 
 #[cfg(feature = "breaker")]
 #[doc(no_inline)]

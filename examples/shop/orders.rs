@@ -18,6 +18,7 @@ use crate::problem::{Answer, NO_SUCH_PRODUCT, Problem};
 
 const PAYMENT_TIME: Duration = Duration::from_millis(300);
 const RETRY_WINDOW: Duration = Duration::from_secs(3600);
+const NO_SUCH_ORDER: Problem = Problem::Refused(StatusCode::NOT_FOUND, "there is no such order");
 
 #[derive(Clone)]
 pub(crate) struct Orders {
@@ -79,8 +80,11 @@ async fn place(
 }
 
 async fn status(State(orders): State<Orders>, Path(id): Path<i64>) -> Answer<Json<Value>> {
-    let unknown = Problem::Refused(StatusCode::NOT_FOUND, "there is no such order");
-    let has_receipt = orders.database.has_receipt(id).await?.ok_or(unknown)?;
+    let has_receipt = orders
+        .database
+        .has_receipt(id)
+        .await?
+        .ok_or(NO_SUCH_ORDER)?;
     Ok(Json(json!({ "order_id": id, "has_receipt": has_receipt })))
 }
 
@@ -90,10 +94,10 @@ async fn pay(
     Path(id): Path<String>,
     lock: HeldLock,
 ) -> Answer<Json<Value>> {
+    let order = id.parse().map_err(|_| NO_SUCH_ORDER)?;
+    (orders.database.has_receipt(order).await?).ok_or(NO_SUCH_ORDER)?;
     tokio::time::sleep(PAYMENT_TIME).await;
     let fence = lock.fence();
-    // The lock takes `07` for `7`, and so must the record.
-    let order = id.parse::<i64>().map_or(id, |number| number.to_string());
     let mut answer = json!({ "fence": fence });
     if !orders.database.note_payment(order, fence).await? {
         answer["already_paid"] = true.into();

@@ -6,8 +6,7 @@ use super::context::{Context, ROWS, digest_cell, spellings};
 use crate::breaker::{Breaker, BreakerState, BreakerStatus};
 use crate::client::escape_segment;
 use crate::dashboard::address::action::Action;
-use crate::dashboard::address::route::Route;
-use crate::dashboard::view::page::{Cell, Facts, Form, Page, Tone};
+use crate::dashboard::view::page::{Cell, Facts, Page, Tone};
 use crate::error::Result;
 use crate::inspect::{Pattern, text_of};
 
@@ -20,11 +19,6 @@ pub(super) async fn list(context: &Context<'_>) -> Result<Page> {
 
 pub(super) async fn breaker(context: &Context<'_>, name: &str, key: Option<&str>) -> Result<Page> {
     let (breaker, mut page) = (Breaker::new(context.redis(), name), Page::live(name));
-    let here = Route::Breaker {
-        name: name.to_owned(),
-        key: key.map(str::to_owned),
-    };
-    page.forms.push(Form::look_up(&here, "key", "Key"));
     let offset = context.offset()?;
     let mut keys = match key {
         Some(typed) => Vec::from_iter(spellings(typed).into_iter().map(escape_segment)),

@@ -86,6 +86,19 @@ impl<T: 'static> Group<T> {
         })
     }
 
+    /// When each of `jobs` died, if it is dead.
+    pub(crate) async fn times_of_death(&self, jobs: &[&JobId]) -> Result<Vec<Option<SystemTime>>> {
+        if jobs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let dead = self.store.retry_stream().child("dead");
+        let ids = Vec::from_iter(jobs.iter().map(|id| id.as_str()));
+        let call = self.store.redis.command("ZMSCORE", &dead).arg(ids);
+        let times: Vec<Option<f64>> = call.run().await?;
+        let time = |millis: Option<f64>| millis.map(|millis| time_at(millis as u64));
+        Ok(times.into_iter().map(time).collect())
+    }
+
     /// Makes a delayed or retrying job due, and says whether there was one. A plain delayed job
     /// becomes due for every group.
     pub(crate) async fn run_now(&self, id: &JobId) -> Result<bool> {

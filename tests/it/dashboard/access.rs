@@ -19,7 +19,7 @@ async fn dashboard(access: Access) -> Dashboard {
 
 #[tokio::test]
 async fn loopback_means_this_machine_by_its_own_name_and_through_no_proxy() {
-    let dashboard = dashboard(Access::loopback()).await;
+    let dashboard = dashboard(Access::loopback_without_secret()).await;
     let local = ("host", "localhost:3000");
     type Headers<'a> = &'a [(&'a str, &'a str)];
     let cases: [(Option<&str>, Headers<'_>, u16); 11] = [
@@ -61,6 +61,73 @@ async fn loopback_means_this_machine_by_its_own_name_and_through_no_proxy() {
     let site = Site::hyper(dashboard).await;
     let over_http2 = site.get("/any/path").header("host", "127.0.0.1").http2();
     assert_eq!(over_http2.send().await.status, 200);
+}
+
+#[tokio::test]
+async fn loopback_needs_its_link_since_a_local_proxy_may_add_no_header() {
+    let access = Access::loopback();
+    let link = format!("/admin{}", access.link_query().unwrap());
+    assert!(!format!("{access:?}").contains(&link[14..]));
+    let site = Site::hyper(dashboard(access).await).await;
+    let get = |target: &str| site.get(target).header("host", "localhost:3000");
+    let of_another = format!("/admin{}", Access::loopback().link_query().unwrap());
+    for target in ["/admin", "/admin?secret=", &of_another] {
+        let refused = get(target).send().await;
+        assert_eq!((refused.status.as_u16(), refused.cookie()), (403, None));
+        assert!(refused.text().contains("link") && !refused.text().contains(&link[14..]));
+    }
+    let cookie = get(&link).send().await.cookie().unwrap();
+    let again = || get("/admin/?page=queues").header("cookie", format!("a=b; {cookie}"));
+    assert_eq!(again().send().await.status, 200);
+    let forwarded = again().header("x-forwarded-for", "192.0.2.1");
+    assert_eq!(forwarded.send().await.status, 403);
+    let altered = get("/admin").header("cookie", format!("{cookie}x"));
+    assert_eq!(altered.send().await.status, 403);
+}
+
+#[tokio::test]
+async fn an_action_works_behind_a_proxy_that_reports_the_host_and_names_one_that_does_not() {
+    let console = Console::new(&Backend::shared().connect().await).await;
+    let call = |origin: &str, headers: &[(&str, &str)]| {
+        let call = console.call("POST", &[("action", "reset"), ("name", "a"), ("key", "b")]);
+        let call = call.header("origin", origin);
+        (headers.iter())
+            .fold(call, |call, (name, value)| call.header(name, value))
+            .send()
+    };
+    let (origin, inner) = ("http://ops.test:8080", ("host", "10.0.0.7:3000"));
+    let port = ("x-forwarded-port", "8080");
+    for headers in [
+        &[inner, ("x-forwarded-host", "OPS.test:8080, edge.test")][..],
+        &[
+            inner,
+            ("forwarded", r#"for=192.0.2.1;host="ops.test:8080""#),
+        ],
+        &[inner, ("x-forwarded-host", "ops.test"), port],
+        &[("host", "ops.test"), port],
+    ] {
+        // The action is tried, and finds nothing to reset.
+        assert_eq!(call(origin, headers).await.status, 404, "{headers:?}");
+        for other in [
+            "http://other.test:8080",
+            "http://ops.test:9090",
+            "null",
+            "http://",
+        ] {
+            assert_eq!(
+                call(other, headers).await.status,
+                403,
+                "{other} {headers:?}"
+            );
+        }
+    }
+    let unreported = call(origin, &[inner]).await;
+    assert!(unreported.status == 403 && unreported.text().contains("proxy"));
+    let told = [
+        ("x-forwarded-host", "ops.test:8080"),
+        ("sec-fetch-site", "cross-site"),
+    ];
+    assert_eq!(call(origin, &told).await.status, 403);
 }
 
 #[tokio::test]
@@ -165,7 +232,11 @@ async fn a_wrong_address_says_what_is_wrong_under_the_same_policy() {
         ),
         ("page=group&name=a&group=b&from=!", 400, "cursor"),
         ("page=job&name=a&group=b&id=7", 400, "not a job ID"),
-        ("page=job&name=a&group=b&id=7-1", 404, "no such job"),
+        (
+            "page=job&name=a&group=b&id=7-1",
+            404,
+            "has succeeded, unless",
+        ),
         (
             "page=cache&pattern=lock&name=a",
             400,
