@@ -2,7 +2,6 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -205,14 +204,7 @@ impl WeakRedis {
     }
 }
 
-impl fmt::Debug for Redis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Redis")
-            .field("prefix", &self.prefix())
-            .field("timeout", &self.timeout())
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Redis, |it| prefix: it.prefix(), timeout: it.timeout());
 
 /// State that all objects of one name on one handle share, whether or not they are clones.
 #[derive(Default)]

@@ -47,3 +47,44 @@ pub(crate) async fn keep_alive<F>(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use super::*;
+    use crate::error::{Error, ErrorKind};
+
+    const LEASE: Duration = Duration::from_secs(9);
+
+    /// When `keep_alive` returns, if each renewal gets what `answer` gives for the time so far.
+    async fn lost_after(answer: impl AsyncFn(Duration) -> Result<bool>) -> Duration {
+        let start = Instant::now();
+        keep_alive(start, LEASE, || answer(start.elapsed())).await;
+        start.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_renews_after_each_third_until_the_lease_is_gone() {
+        assert_eq!(lost_after(async |at| Ok(at < 2 * LEASE)).await, 2 * LEASE);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_gives_up_before_redis_does_whether_renewals_fail_or_hang() {
+        let failing = async |_| Err(Error::new(ErrorKind::Unavailable, "down"));
+        assert_eq!(lost_after(failing).await, LEASE - LEASE / 10);
+        assert_eq!(
+            lost_after(async |_| pending().await).await,
+            LEASE - LEASE / 10
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_outlasts_an_outage_that_is_shorter_than_the_lease() {
+        let lost = lost_after(async |at| match at < LEASE * 3 / 4 {
+            true => Err(Error::new(ErrorKind::Unavailable, "down")),
+            false => Ok(at < 3 * LEASE),
+        });
+        assert!(lost.await >= 3 * LEASE);
+    }
+}

@@ -17,7 +17,7 @@ use crate::cache::source::AnyBatchWriter;
 use crate::client::Backoff;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{keep_alive, trusted_until};
-use crate::runtime::sleep;
+use crate::runtime::Pace;
 use crate::shutdown::Flush;
 use crate::telemetry;
 
@@ -34,6 +34,7 @@ pub(super) struct Flusher<V> {
     /// How many writes this process has sent, and how many of them a flush has covered.
     pub(super) sent: AtomicU64,
     flushed: AtomicU64,
+    pub(super) pace: Pace,
     /// The lease token of the latest batch. It is locked while a batch is under way.
     token: Mutex<String>,
     deferred_at: parking_lot::Mutex<Option<Instant>>,
@@ -71,6 +72,7 @@ impl<V: Cacheable> Flusher<V> {
             config,
             sent: AtomicU64::new(0),
             flushed: AtomicU64::new(0),
+            pace: Pace::new(),
             token: Mutex::default(),
             deferred_at: parking_lot::Mutex::default(),
         }
@@ -90,7 +92,7 @@ impl<V: Cacheable> Flusher<V> {
                 Ok(_) => self.config.interval.saturating_sub(start.elapsed()),
                 Err(_) => self.config.retry_delay,
             };
-            sleep(pause).await;
+            self.pace.pause(pause).await;
         }
     }
 
@@ -146,7 +148,11 @@ impl<V: Cacheable> Flusher<V> {
         loop {
             // Detached: a writer that is cancelled may still land, after a later batch.
             let round = Arc::clone(self).round(line, cutoff);
-            match self.engine.store.detach(round).await?? {
+            let round = self.engine.store.detach(round).await??;
+            if !matches!(round, Round::Empty) {
+                self.pace.note_activity();
+            }
+            match round {
                 Round::Done(same_keys, more) => {
                     (cutoff, unwritten) = (same_keys, unwritten.and(more))
                 }

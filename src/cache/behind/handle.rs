@@ -144,6 +144,7 @@ impl<V: Clone + Send + Sync + 'static> WriteBehind<V> {
         let pushed = span.run(self.push(key, &bytes)).boxed().await;
         if pushed.as_ref().err().is_none_or(Error::may_have_run) {
             self.flusher().sent.fetch_add(1, SeqCst);
+            self.flusher().pace.note_activity();
         }
         let written = match pushed {
             Ok(()) => engine.invalidator.invalidate(key).await,

@@ -1,6 +1,5 @@
 //! The options of a handle, and the ways to make one.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -215,14 +214,7 @@ impl RedisBuilder {
     }
 }
 
-impl fmt::Debug for RedisBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RedisBuilder")
-            .field("prefix", &self.prefix)
-            .field("config", &self.config)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(RedisBuilder, |it| prefix: it.prefix, config: it.config);
 
 impl Redis {
     /// Connects with the default settings. [`RedisBuilder::connect`] lists the forms of URL.

@@ -1,6 +1,5 @@
 //! Credentials that change while the application runs.
 
-use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -55,14 +54,7 @@ impl Credentials {
     }
 }
 
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials")
-            .field("username", &self.username)
-            .field("expires_in", &self.lifetime)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Credentials, |it| username: it.username, expires_in: it.lifetime);
 
 type Fetch = dyn Fn() -> BoxFuture<'static, Result<Credentials, BoxError>> + Send + Sync;
 

@@ -220,7 +220,11 @@ async fn a_handle_that_cannot_subscribe_is_refused() {
     let cache = trusting(&backend.builder().with_pool(pool).unwrap());
     let error = cache.get("k").await.unwrap_err();
     assert_eq!(error.kind(), redis_layers::ErrorKind::Config);
-    assert!(error.to_string().contains("subscriber_url") && cache.validate().is_err());
+    assert!(error.to_string().contains("subscriber_url"));
+    assert_eq!(
+        cache.validate().unwrap_err().kind(),
+        redis_layers::ErrorKind::Config
+    );
 }
 
 #[tokio::test]

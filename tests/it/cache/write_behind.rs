@@ -77,7 +77,7 @@ async fn every_replica_reads_pending_writes_even_from_a_cleared_cache() {
 
 #[tokio::test]
 async fn a_write_made_during_a_flush_follows_it() {
-    let (backend, database) = (Backend::shared(), Database::default());
+    let (backend, database) = (Backend::private().patient(), Database::default());
     let a = builder(&backend, &database).await.start().unwrap();
     let b = builder(&backend, &database).await.start().unwrap();
     let hold = database.hold();
@@ -85,8 +85,11 @@ async fn a_write_made_during_a_flush_follows_it() {
     eventually("the flush begins", async || database.writes() == 1).await;
     database.hold_no_more();
     b.set("k", &2).await.unwrap();
-    // Many turns for the replica that does not hold the batch.
-    tokio::time::sleep(millis(200)).await;
+    let looks = backend.calls("zrangebyscore");
+    eventually("the other replica has had many turns", async || {
+        backend.calls("zrangebyscore") > looks + 10
+    })
+    .await;
     assert_eq!(database.writes(), 1);
     drop(hold);
     eventually("it is flushed", async || database.row("k") == Some(2)).await;

@@ -18,7 +18,11 @@ async fn a_frozen_server_costs_one_deadline_and_one_log_line() {
     assert_eq!(error.kind(), ErrorKind::TimedOut);
     for _ in 0..1000 {
         let refused = increment(&redis, "n").now_or_never();
-        assert!(refused.expect("an answer without waiting").is_err());
+        let refusal = refused.expect("an answer without waiting").unwrap_err();
+        assert_eq!(
+            redis_layers::Error::from(refusal).kind(),
+            ErrorKind::Unavailable
+        );
     }
 
     backend.server().thaw();
@@ -69,7 +73,7 @@ async fn no_task_or_connection_outlives_a_handle_in_an_outage_or_out_of_one() {
         eventually("the pool is open", is_open).await;
         if is_frozen {
             backend.server().freeze();
-            assert!(redis.health().await.is_err());
+            assert!(redis.health().await.unwrap_err().is_outage());
         }
         drop(redis);
         eventually("its tasks end", async || tasks() == 0).await;

@@ -106,7 +106,7 @@ async fn both_sides_are_verified() {
     assert!(error.to_string().contains("certificate"), "{error}");
 
     let anonymous = Redis::builder().root_certificate(trusted.issuer.pem());
-    assert!(anonymous.connect(&url).await.is_err());
+    assert!(anonymous.connect(&url).await.unwrap_err().is_outage());
 
     let unencrypted = trusted
         .client()

@@ -36,8 +36,8 @@ async fn a_dead_shard_leaves_the_others_serving() {
     let (dead, living): (Vec<&String>, Vec<&String>) = keys.iter().partition(is_on_first);
 
     cluster.node(0).freeze();
-    assert!(increment(&redis, dead[0]).await.is_err());
-    assert!(redis.health().await.is_err());
+    assert!(increment(&redis, dead[0]).await.unwrap_err().is_timeout());
+    assert!(redis.health().await.unwrap_err().is_outage());
     // A replica that starts meanwhile comes up too.
     let newcomer = backend.patient().connect().await;
     for key in living {
