@@ -5,6 +5,7 @@ use redis_layers::rate_limit::Algorithm;
 
 use crate::apps::Workload;
 use crate::direct::{self, Contended, Transport};
+use crate::report::WORK;
 use crate::samples::Samples;
 use crate::store::Link;
 use crate::{Effort, cost, dashboard, http, jobs, worst};
@@ -45,6 +46,7 @@ const TRANSPORTS: [(&str, Transport); 3] = [
 #[derive(Clone, Copy)]
 pub enum Scenario {
     Throughput(Workload),
+    Instructions(&'static str, Workload),
     Contention(Contended),
     Cost { work: cost::Work, is_cluster: bool },
     FixedRate(Workload),
@@ -77,6 +79,12 @@ impl Scenario {
     pub fn all() -> Vec<(String, Self)> {
         let mut all = Vec::new();
         all.extend(THROUGHPUT.map(|(name, load)| (name.into(), Self::Throughput(load))));
+        let counted = THROUGHPUT
+            .iter()
+            .filter(|(name, _)| WORK.iter().any(|(it, _)| it == name));
+        all.extend(
+            counted.map(|&(name, load)| (format!("work_{name}"), Self::Instructions(name, load))),
+        );
         for (name, kind) in [
             ("lock", Contended::Lock),
             ("semaphore", Contended::Semaphore),
@@ -113,6 +121,7 @@ impl Scenario {
     pub async fn run(self, effort: Effort) -> Result<Samples> {
         match self {
             Self::Throughput(workload) => http::throughput(workload, effort).await,
+            Self::Instructions(name, workload) => http::instructions(name, workload).await,
             Self::Cost { work, is_cluster } => cost::cost(work, is_cluster, effort).await,
             Self::Contention(contended) => direct::contention(contended, effort).await,
             Self::FixedRate(workload) => http::fixed_rate(workload, effort).await,

@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use axum::body::Bytes;
 use axum::http::{Response, StatusCode, header::SET_COOKIE};
+use tokio::process::Command;
 
 use super::client::{Client, Request};
 use super::server::Server;
@@ -27,13 +28,24 @@ pub struct Contender {
 impl Contender {
     /// Starts the server, and brings Redis into the state that the workload is about.
     pub async fn start(store: &Store, workload: Workload, side: Side, keys: usize) -> Result<Self> {
+        let command = Command::new(std::env::current_exe()?);
+        Self::start_as(command, store, workload, side, keys).await
+    }
+
+    pub async fn start_as(
+        command: Command,
+        store: &Store,
+        workload: Workload,
+        side: Side,
+        keys: usize,
+    ) -> Result<Self> {
         let url = store.url(side);
         let app = App {
             workload,
             side,
             url,
         };
-        let server = Server::start(&app).await?;
+        let server = Server::start_as(command, &app).await?;
         let mut client = Client::connect(server.address).await?;
         let mut requests = Vec::new();
         for key in 0..keys {

@@ -2,11 +2,13 @@
 
 mod client;
 mod contender;
+mod instructions;
 mod latency;
 mod server;
 mod throughput;
 mod wrk;
 
+pub use instructions::instructions;
 pub use latency::{fixed_rate, lone_request};
 pub use server::serve;
 pub use throughput::{hold, scale, throughput};

@@ -29,7 +29,12 @@ pub struct Server {
 
 impl Server {
     pub async fn start(app: &App) -> Result<Self> {
-        let mut process = Command::new(std::env::current_exe()?)
+        Self::start_as(Command::new(std::env::current_exe()?), app).await
+    }
+
+    /// `command` runs this program.
+    pub async fn start_as(mut command: Command, app: &App) -> Result<Self> {
+        let mut process = command
             .args(["--serve", &serde_json::to_string(app)?])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

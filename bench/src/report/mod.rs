@@ -13,6 +13,8 @@ use anyhow::{Context, Result, ensure};
 use crate::samples::Figures;
 use crate::store::{Link, Store};
 
+pub use self::targets::WORK;
+
 const JSON: &str = "target/bench.json";
 const PAGE: &str = "docs/performance.md";
 const CHART: &str = "docs/performance.svg";

@@ -27,6 +27,19 @@ const TABLES: &[Table] = &[
         ],
     },
     Table {
+        title: "Instructions and allocations for one request",
+        shows: |scenario| matches!(scenario, Scenario::Instructions(..)),
+        columns: &[
+            ("Ours", "ours_instructions"),
+            ("Peer", "peer_instructions"),
+            ("Bare", "bare_instructions"),
+            ("Added, ours / peer", "added_vs_peer"),
+            ("Allocations", "ours_allocations"),
+            ("Peer's", "peer_allocations"),
+            ("Bare", "bare_allocations"),
+        ],
+    },
+    Table {
         title: "Cost of a request under full load",
         shows: |scenario| matches!(scenario, Scenario::Throughput(_)),
         columns: &[

@@ -26,6 +26,18 @@ pub const RACES: [(&str, &str, Option<f64>, Option<f64>); 11] = [
     ("lock_contended", "rslock", Some(10.0), Some(0.8)),
 ];
 
+/// The most instructions that a layer may add to a request, over those that its peer adds.
+pub const WORK: [(&str, f64); 8] = [
+    ("limit_spread", 0.5),
+    ("limit_leased", 0.3),
+    ("limit_flood", 0.3),
+    ("cache_redis", 0.35),
+    ("cache_local", 0.25),
+    ("session_read", 0.7),
+    ("session_write", 0.5),
+    ("lock_spread", 0.5),
+];
+
 /// How much a cost may grow at ten times the size and still count as flat.
 const FLAT: f64 = 1.25;
 
@@ -38,6 +50,10 @@ impl Target {
                 let name = &scenario[servers.len() + 1..];
                 let (_, _, ratios) = WORKS.iter().find(|(work, ..)| *work == name)?;
                 Some(Self::AtMost(ratios[usize::from(servers == "cluster")]))
+            }
+            ("work", "added_vs_peer") => {
+                let (_, most) = WORK.iter().find(|(name, _)| scenario.ends_with(name))?;
+                Some(Self::AtMost(*most))
             }
             ("semaphore", "vs_bare") => Some(Self::AtLeast(0.8)),
             ("memory", "ours_bytes") => Some(Self::Under(128.0)),
