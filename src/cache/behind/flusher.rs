@@ -17,7 +17,7 @@ use crate::cache::source::AnyBatchWriter;
 use crate::client::Backoff;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{keep_alive, trusted_until};
-use crate::runtime::Pace;
+use crate::runtime::{Pace, sleep};
 use crate::shutdown::Flush;
 use crate::telemetry;
 
