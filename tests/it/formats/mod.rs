@@ -2,6 +2,8 @@
 
 #[cfg(feature = "bloom")]
 mod bloom;
+#[cfg(feature = "breaker")]
+mod breaker;
 #[cfg(feature = "cache")]
 mod cache;
 #[cfg(feature = "cache")]
@@ -22,6 +24,8 @@ mod origin;
 mod pubsub;
 #[cfg(feature = "queue")]
 mod queue;
+#[cfg(feature = "queue")]
+mod queue_clock;
 #[cfg(feature = "queue")]
 mod queue_tracked;
 #[cfg(feature = "queue")]
