@@ -11,7 +11,7 @@ use redis_layers::{BoxError, Redis};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::problem::{Answer, Problem};
+use crate::problem::{self, Answer, Problem};
 
 const GROUP: &str = "renderers";
 const STEP: Duration = Duration::from_millis(100);
@@ -73,13 +73,12 @@ async fn request(
     State(reports): State<Reports>,
     Json(report): Json<NewReport>,
 ) -> Answer<Json<Value>> {
-    let customer = report.customer.trim();
-    if customer.is_empty() || report.steps > MAX_STEPS {
+    if report.customer.trim().is_empty() || report.steps > MAX_STEPS {
         let detail = "a report needs a customer, and has 10,000 steps at most";
         return Err(Problem::Refused(StatusCode::UNPROCESSABLE_ENTITY, detail));
     }
     let job = NewJob::new(report.steps)
-        .ordering_key(customer)
+        .ordering_key(problem::name(&report.customer)?)
         .priority(report.urgent.unwrap_or(false).into())
         .delay(Duration::from_millis(report.delay_ms.unwrap_or(0)));
     Ok(Json(

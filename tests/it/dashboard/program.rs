@@ -111,11 +111,20 @@ async fn it_serves_a_read_only_dashboard_on_loopback() {
         .await
         .unwrap()
         .unwrap();
-    let site = Site::at(line.strip_prefix("Open http://").unwrap().parse().unwrap());
+    let (address, query) = line
+        .strip_prefix("Open http://")
+        .unwrap()
+        .split_once('/')
+        .unwrap();
+    let site = Site::at(address.parse().unwrap());
     assert!(site.address().ip().is_loopback());
     for (call, status) in [
-        (site.get("/"), 200),
-        (site.post("/?action=pause&name=a&group=b"), 403),
+        (site.get("/"), 403),
+        (site.get(&format!("/{query}")), 200),
+        (
+            site.post(&format!("/{query}&action=pause&name=a&group=b")),
+            403,
+        ),
     ] {
         assert_eq!(call.header("host", "localhost").send().await.status, status);
     }
