@@ -60,6 +60,8 @@ pub(crate) struct Segment {
     letter: char,
     pub(crate) window: String,
     pub(crate) route: Option<String>,
+    /// As it is stored, with any method last.
+    stored_route: String,
     /// Its limit means nothing. `None` for a block.
     quota: Option<Quota>,
 }
@@ -79,7 +81,11 @@ impl Segment {
         (quota.is_some() || letter == BLOCK).then(|| Self {
             letter,
             window: window.to_owned(),
-            route: (!route.is_empty()).then(|| route.to_owned()),
+            route: match route.split_once(' ') {
+                Some((path, method)) => Some(format!("{method} {path}")),
+                None => (!route.is_empty()).then(|| route.to_owned()),
+            },
+            stored_route: route.to_owned(),
             quota,
         })
     }
@@ -89,8 +95,7 @@ impl Segment {
     }
 
     fn key(&self, base: &KeyName, letter: char) -> KeyName {
-        let route = self.route.as_deref().unwrap_or_default();
-        base.child(format!("{letter}{}{route}", self.window))
+        base.child(format!("{letter}{}{}", self.window, self.stored_route))
     }
 }
 

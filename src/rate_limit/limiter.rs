@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use super::engine::decider::Decider;
 use super::engine::names::Twins;
 use super::engine::request::{Answer, Request};
+use super::engine::waiting::RoundTrip;
 use super::local::fallback::Fallback;
 use super::local::leases::Leases;
 use super::local::refusals::Refusals;
@@ -74,6 +75,7 @@ pub(super) struct Shared {
     pub(super) refusals: Refusals,
     pub(super) leases: Leases,
     pub(super) spare_turns: SpareTurns,
+    pub(super) round_trip: RoundTrip,
     pub(super) log: LogThrottle,
 }
 
@@ -99,6 +101,7 @@ impl RateLimiter {
             leases: Leases::default(),
             spare_turns: SpareTurns::default(),
             has_chosen_plans: AtomicBool::new(false),
+            round_trip: RoundTrip::default(),
             log: LogThrottle::default(),
         };
         Self(Arc::new(Settings {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::clock::{RedisClock, Sightings};
 use super::plain_buckets;
 use super::request::{
     Answer, Fold, Operation, RedisTime, Request, Seat, fold, number, push_numbers,
@@ -27,6 +28,7 @@ pub(crate) struct Decider {
     pub(crate) redis: Redis,
     pub(crate) script: &'static Script,
     pub(crate) plain_script: &'static Script,
+    pub(crate) clock: RedisClock,
 }
 
 impl Decider {
@@ -35,6 +37,7 @@ impl Decider {
             redis: redis.clone(),
             script: &DECIDE,
             plain_script: &PLAIN_BUCKETS,
+            clock: RedisClock::default(),
         }
     }
 }
@@ -55,8 +58,19 @@ impl Batch for Decider {
     }
 
     async fn run(&self, requests: &mut [Request]) -> Result<Vec<Result<Answer>>> {
-        let (folds, seats) = fold(requests);
-        let plain = plain_buckets::decide(&self.redis, self.plain_script, &folds, &seats);
+        let known = self.clock.sightings();
+        let answers = self.decide(requests, known).await?;
+        if let Some(answer) = answers.iter().flatten().next() {
+            self.clock.note(answer.at, known);
+        }
+        Ok(answers)
+    }
+}
+
+impl Decider {
+    async fn decide(&self, requests: &[Request], known: Sightings) -> Result<Vec<Result<Answer>>> {
+        let ((folds, seats), [seen, _]) = (fold(requests), known.seen_and_expected());
+        let plain = plain_buckets::decide(&self.redis, self.plain_script, &folds, &seats, seen);
         if let Some(answers) = plain.await? {
             return Ok(answers);
         }
@@ -64,7 +78,9 @@ impl Batch for Decider {
         for _ in 0..MAX_CALLS {
             let encoded = Encoded::new(&folds, redis_time)?;
             let call = self.redis.script(self.script, &encoded.keys);
-            let mut call = call.arg(&encoded.rules[..]).arg(&encoded.requests[..]);
+            let times = (known.seen_and_expected()).map(|time| (time as f64).to_le_bytes());
+            let call = call.arg(&encoded.rules[..]).arg(&encoded.requests[..]);
+            let mut call = call.arg(times.as_flattened());
             if let Some(current) = &encoded.current {
                 call = call.arg(current.start).arg(current.end);
             }
@@ -105,7 +121,9 @@ impl Encoded {
             let (letter, parameter) = match request.operation {
                 Operation::Check => (b'c', copies),
                 Operation::Peek => (b'p', copies),
-                Operation::Book(longest) => (b'w', longest.as_millis() as u64),
+                Operation::Book(longest) | Operation::Rebook { longest, .. } => {
+                    (b'w', longest.as_millis() as u64)
+                }
                 Operation::Unbook(turn) => (b'u', turn),
                 Operation::Refund { taken_at } => (b'r', taken_at.unwrap_or(0)),
                 Operation::Settle {
@@ -130,7 +148,7 @@ impl Encoded {
                     distinct.len() - 1
                 });
                 requests.extend((index as u16).to_le_bytes());
-                push_numbers(requests, [item.units]);
+                push_numbers(requests, [request.operation.units_for(rule, item.units)]);
                 let keys = rule.keys(&item.budget.key, layout);
                 encoded.keys.extend(keys);
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::smallvec;
 
-use super::request::{Answer, Fold, Operation, Seat, number, push_numbers};
+use super::request::{Answer, Fold, Operation, RedisTime, Seat, number, push_numbers};
 use crate::client::{Redis, Script};
 use crate::error::{Error, Result};
 use crate::rate_limit::quota::Algorithm;
@@ -20,14 +20,15 @@ pub(crate) async fn decide(
     script: &'static Script,
     folds: &[Fold<'_>],
     seats: &[Seat],
+    seen: RedisTime,
 ) -> Result<Option<Vec<Result<Answer>>>> {
     let Some((rule, layout, cost)) = common_rule(folds) else {
         return Ok(None);
     };
     let (capacity, interval) = (rule.quota.capacity(), rule.quota.interval_nanos() as u64);
-    let mut packed = Vec::with_capacity(8 * (4 + folds.len()));
+    let mut packed = Vec::with_capacity(8 * (5 + folds.len()));
     let window = rule.quota.window.as_millis() as u64;
-    push_numbers(&mut packed, [capacity, window, interval, cost]);
+    push_numbers(&mut packed, [capacity, window, interval, cost, seen]);
     for fold in folds {
         push_numbers(&mut packed, [fold.copies]);
     }

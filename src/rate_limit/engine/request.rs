@@ -19,6 +19,11 @@ pub(crate) enum Operation {
     Peek,
     /// Takes the units now or at a later turn, within this time. It starts no block period.
     Book(Duration),
+    /// Books again after a turn that was missed by `late`, under the rules to which that matters.
+    Rebook {
+        longest: Duration,
+        late: Duration,
+    },
     /// Gives back the turn at this time, if it is the latest.
     Unbook(RedisTime),
     Refund {
@@ -36,7 +41,14 @@ pub(crate) enum Operation {
 impl Operation {
     /// Whether a request that is admitted has paid.
     pub(crate) fn takes(self) -> bool {
-        matches!(self, Self::Check | Self::Book(_))
+        matches!(self, Self::Check | Self::Book(_) | Self::Rebook { .. })
+    }
+
+    pub(crate) fn units_for(self, rule: &Rule, units: u64) -> u64 {
+        match self {
+            Self::Rebook { late, .. } if late <= rule.leeway() => 0,
+            _ => units,
+        }
     }
 
     /// Whether it changes what was paid before, which no pause stands in the way of.

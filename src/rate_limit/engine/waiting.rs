@@ -2,7 +2,11 @@
 //!
 //! A waiter books the first turn at which its cost fits, pays for it at once, and sleeps until then.
 //! Redis hands out the turns, so the order holds across instances at one call for each waiter.
+//!
+//! A call that left late would crowd those after it. So a waiter does not wait for Redis once it has
+//! its turn, and one that has missed its turn all the same books another.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -14,12 +18,32 @@ use crate::error::Result;
 use crate::rate_limit::decision::{Basis, Decision};
 use crate::rate_limit::limiter::RateLimiter;
 use crate::rate_limit::local::spare_turns::Turn;
-use crate::rate_limit::quota::plan::Budget;
-use crate::runtime::{sleep, sleep_until};
+use crate::rate_limit::quota::plan::{Budget, MIN_LEEWAY};
+use crate::runtime::{sleep, sleep_until, timeout};
 use crate::shutdown::Owner;
 
 /// A turn that is further off is not booked. Its caller sleeps, and then asks again.
 const MAX_BOOKING: Duration = Duration::from_secs(86_400);
+
+/// After that the waiter goes, or a process that is always late would let nothing through.
+const MAX_MISSED_TURNS: usize = 2;
+
+/// The usual time for a booking, in microseconds. All turns are late by some of it, which crowds none.
+#[derive(Default)]
+pub(crate) struct RoundTrip(AtomicU64);
+
+impl RoundTrip {
+    fn allowance(&self) -> Duration {
+        2 * Duration::from_micros(self.0.load(Relaxed))
+    }
+
+    /// A stall, which delays many bookings at once, must not pass for the usual.
+    fn note(&self, took: Duration) {
+        let usual = self.0.load(Relaxed);
+        let took = (took.as_micros() as u64).min(usual + MIN_LEEWAY.as_micros() as u64);
+        self.0.store((15 * usual + took) / 16, Relaxed);
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Patience {
@@ -63,26 +87,25 @@ impl Charge {
     async fn take_turns(&mut self, patience: Patience) -> Result<Basis> {
         let mut basis = self.local_basis();
         let is_one_line = self.shares.chunk_by(Share::has_same_key).count() == 1;
+        let mut late = Duration::ZERO;
         if basis.is_none() && (!is_one_line || self.shares.iter().any(Share::is_decided)) {
+            let (asked, allowance) = (Instant::now(), round_trip(&self.shares[0]).allowance());
             basis = Some(self.consult(Operation::Book(Duration::ZERO)).await?);
+            round_trip(&self.shares[0]).note(asked.elapsed());
+            late = asked.elapsed().saturating_sub(allowance);
         }
-        if let Some(basis) = basis {
+        let is_admitted = basis == Some(Basis::Redis) && !self.shares.iter().any(Share::refuses);
+        let missed = (is_admitted && has_missed(&self.shares, late)).then_some(late);
+        if let Some(basis) = basis.filter(|_| missed.is_none()) {
             if basis == Basis::Fallback || self.wait_within(patience).is_none() {
                 return Ok(basis);
             }
             self.shares.iter_mut().for_each(Share::undecide);
         }
 
-        let outcome = loop {
-            match take_each_turn(&mut self.shares, patience).await {
-                // The turn fell into a pause that began after it was booked.
-                Ok(true) if self.shares[0].is_paused().await => {}
-                outcome => break outcome,
-            }
-            self.shares.iter_mut().for_each(Share::undecide);
-        };
+        let outcome = take_each_turn(&mut self.shares, patience, missed).await;
         let basis = match outcome {
-            Ok(_) => Basis::Redis,
+            Ok(()) => Basis::Redis,
             Err(error) => self.fall_back(error, true)?,
         };
         if self.shares.iter().any(Share::refuses) {
@@ -92,53 +115,104 @@ impl Charge {
     }
 }
 
-/// True if the shares were admitted after a wait.
+fn round_trip(share: &Share) -> &RoundTrip {
+    &share.limiter.0.shared.round_trip
+}
+
+/// A layer that serves requests counts them, and keeps nobody else's pace.
+fn has_missed(shares: &[Share], late: Duration) -> bool {
+    let paced =
+        (shares.iter()).filter(|it| it.obeys_pauses && matches!(it.payment, Payment::Redis(_)));
+    (paced.flat_map(|share| &share.budget.plan.rules)).any(|rule| late > rule.leeway())
+}
+
+/// With `missed`, the shares have paid for a turn that is that long past.
 ///
 /// Different keys are waited for one after the other. Were they booked for one moment, a user's long
 /// wait would hold up everyone who shares a global quota with that user.
-async fn take_each_turn(shares: &mut [Share], patience: Patience) -> Result<bool> {
-    let mut has_waited = false;
+async fn take_each_turn(
+    shares: &mut [Share],
+    patience: Patience,
+    missed: Option<Duration>,
+) -> Result<()> {
+    // An upstream pauses the first limiter's key.
+    let first = shares[0].clone();
     for line in shares.chunk_by_mut(Share::has_same_key) {
-        has_waited |= take_turn(line, patience).await?;
-        if line.iter().any(Share::refuses) {
-            return Ok(false);
+        let (mut missed, mut misses) = (missed, 0);
+        while missed.is_none_or(|late| misses < MAX_MISSED_TURNS && has_missed(line, late)) {
+            misses += usize::from(missed.is_some());
+            missed = take_turn(line, &first, patience, missed).await?;
+            if line.iter().any(Share::refuses) {
+                return Ok(());
+            }
         }
     }
-    Ok(has_waited)
+    Ok(())
 }
 
-/// Leaves the shares of one key refused, or paid for and due. True if it has waited.
-async fn take_turn(line: &mut [Share], patience: Patience) -> Result<bool> {
+/// Leaves the shares of one key refused, or paid for and due. Gives how late the turn may be by now, or
+/// `None` if it fell into a pause that began after it was booked.
+async fn take_turn(
+    line: &mut [Share],
+    first: &Share,
+    patience: Patience,
+    missed: Option<Duration>,
+) -> Result<Option<Duration>> {
     let (limiter, budget) = (line[0].limiter.clone(), line[0].budget.clone());
+    let (shared, asked) = (&limiter.0.shared, Instant::now());
+    let (allowance, longest) = (shared.round_trip.allowance(), patience.left());
+    line.iter_mut().for_each(Share::undecide);
     let suits = |turn: &Turn| {
-        turn.due
-            .saturating_duration_since(std::time::Instant::now())
-            <= patience.left()
+        turn.due.saturating_duration_since(asked.into_std()) <= longest
             && turn.items.iter().cloned().eq(line.iter().map(Share::item))
     };
-    let turn = match limiter.0.shared.spare_turns.take(&budget, suits) {
+    let spare = missed
+        .is_none()
+        .then(|| shared.spare_turns.take(&budget, suits));
+    let turn = match spare.flatten() {
         Some(spare) => spare,
         None => {
-            let delay = ask(line, Operation::Book(patience.left().min(MAX_BOOKING))).await?;
+            let longest = longest.min(MAX_BOOKING);
+            let booking = missed.map_or(Operation::Book(longest), |late| Operation::Rebook {
+                longest,
+                late,
+            });
+            let delay = ask(line, booking).await?;
+            shared.round_trip.note(asked.elapsed());
             match line[0].payment {
                 Payment::Redis(at) if !delay.is_zero() => turn_of(line, at, delay),
-                _ => return Ok(false),
+                _ => return Ok(Some(asked.elapsed().saturating_sub(allowance))),
             }
         }
     };
-    let due = turn.due;
+    // Redis may have answered at once, and its reply have been held up.
+    let (due, reply_took) = (Instant::from_std(turn.due), asked.elapsed());
+    let (at, usages) = (turn.at, turn.usages.clone());
+    // A second booking has not paid under every rule, so it must not be given back.
+    let turn = missed.is_none().then_some(turn);
     let mut guard = TurnGuard {
         limiter,
         budget,
-        turn: Some(turn),
+        turn,
     };
-    sleep_until(due.into()).await;
-    if let Some(turn) = guard.turn.take() {
-        for (share, usages) in line.iter_mut().zip(turn.usages) {
-            (share.usages, share.payment) = (usages, Payment::Redis(turn.at));
-        }
+    let is_paused = sleep_for_turn(first, due, MIN_LEEWAY + allowance).await;
+    guard.turn = None;
+    for (share, usages) in line.iter_mut().zip(usages) {
+        (share.usages, share.payment) = (usages, Payment::Redis(at));
     }
-    Ok(true)
+    Ok((!is_paused).then(|| (reply_took + due.elapsed()).saturating_sub(allowance)))
+}
+
+/// Says whether a pause has begun. Redis is asked `lead` ahead, and has that long to answer.
+async fn sleep_for_turn(first: &Share, due: Instant, lead: Duration) -> bool {
+    let mut is_paused = false;
+    if let Some(ask_at) = due.checked_sub(lead).filter(|at| *at > Instant::now()) {
+        sleep_until(ask_at).await;
+        is_paused = timeout(lead, first.is_paused()).await.unwrap_or(false);
+    }
+    sleep_until(due).await;
+    // What this instance was told may have been lifted since.
+    is_paused || (first.limiter.0.fallback.is_blocked(&first.budget) && first.is_paused().await)
 }
 
 fn turn_of(line: &[Share], at: RedisTime, delay: Duration) -> Turn {

@@ -12,7 +12,7 @@ use tower_layer::Stack;
 use super::config::Config;
 use super::headers::HeaderFormat;
 use super::policy::{Cost, Policy, Quotas};
-use super::routes::Routes;
+use super::routes::{Route, Routes};
 use crate::client::Redis;
 use crate::error::{BoxError, Error, Result};
 use crate::middleware::{Key, Options, OutboundLayer, layer_options, lookup_failed};
@@ -174,7 +174,7 @@ impl RateLimitLayer {
     /// quota. Call it last.
     ///
     /// Calls wait for their turn, for 30 seconds unless [`max_wait`](Self::max_wait) is set, and a
-    /// refusal is an [error](OutboundLayer). When the upstream answers 429 or 503 with `Retry-After`, or
+    /// refusal is an [error](OutboundLayer). When the upstream refuses with `Retry-After` or its like, or
     /// sends gRPC's pushback, the first limiter's key pauses on all instances, for a day at most.
     /// Responses get no headers, unless [`headers`](Self::headers) asks for them.
     #[must_use]
@@ -250,7 +250,8 @@ impl RateLimitLayer {
     /// Each call replaces the table, for all clones of this layer. After an error the old one stays.
     ///
     /// A route is an axum route such as `/orders/{id}`, a gRPC method such as `/shop.Orders/Pay`,
-    /// or a path. Inside `nest` it may leave out the prefix, as the request's URI does there.
+    /// or a path. It may name a method, as in `POST /orders`, and then comes before the same route
+    /// without one. Inside `nest` it may leave out the prefix, as the request's URI does there.
     /// Routes that are not listed share the usual budget. One that could never apply,
     /// such as `/orders/:id` or `/orders/*`, is a [`Config`](crate::ErrorKind::Config) error.
     pub fn set_route_quotas<R: Into<String>, Q: IntoIterator<Item = Quota>>(
@@ -260,11 +261,12 @@ impl RateLimitLayer {
         let current = self.0.routes.load();
         let mut plans = Routes::default();
         for (route, quotas) in routes {
-            let route = route.into().trim().to_owned();
-            let wrong = |flaw: &str| Error::config(format!("the route {route:?}: {flaw}"));
+            let text = route.into();
+            let route = Route::parse(text.trim())?;
+            let wrong = |flaw: &str| Error::config(format!("the route {:?}: {flaw}", text.trim()));
             let plan = self
                 .limiter()
-                .new_plan(&route, &Vec::from_iter(quotas))
+                .new_plan(&route.stored(), &Vec::from_iter(quotas))
                 .map_err(|error| wrong(&error.to_string()))?;
             let cost = self.0.fixed_cost_of(&self.0.first);
             if !plan.refuses_all() && cost.is_some_and(|cost| cost > plan.capacity) {
@@ -273,7 +275,7 @@ impl RateLimitLayer {
             // An unchanged route keeps its leases and the fallback's counts.
             let unchanged = (current.get(&route)).filter(|old| old.quotas().eq(plan.quotas()));
             plans
-                .add(&route, unchanged.cloned().unwrap_or(plan))
+                .add(&route, unchanged.unwrap_or(&plan))
                 .map_err(wrong)?;
         }
         self.0.routes.store(Arc::new(plans));

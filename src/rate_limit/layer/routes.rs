@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use http::Method;
 use http::request::Parts;
 
 use crate::error::Error;
@@ -10,14 +11,49 @@ use crate::middleware::{self, host, original_uri};
 use crate::naming::push_path;
 use crate::rate_limit::quota::plan::Plan;
 
+const MAX_ROUTE: usize = 1024;
+
+/// A method that is not among these is more likely a slip than meant.
+const METHODS: [&str; 19] = [
+    "GET",
+    "HEAD",
+    "POST",
+    "PUT",
+    "PATCH",
+    "DELETE",
+    "OPTIONS",
+    "TRACE",
+    "CONNECT",
+    "QUERY",
+    "PURGE",
+    "PROPFIND",
+    "PROPPATCH",
+    "MKCOL",
+    "COPY",
+    "MOVE",
+    "LOCK",
+    "UNLOCK",
+    "REPORT",
+];
+
+/// A route as the application gives it: `/orders`, or `POST /orders`.
+pub(super) struct Route<'a> {
+    method: Option<&'static str>,
+    path: &'a str,
+}
+
 #[derive(Default)]
 pub(super) struct Routes {
-    as_written: HashMap<String, Arc<Plan>>,
+    as_written: HashMap<String, Plans>,
     /// Those without parameters, spelled as `Key::path` does.
-    paths: HashMap<Vec<u8>, Arc<Plan>>,
+    paths: HashMap<Vec<u8>, Plans>,
     /// Those with parameters, the most specific first.
-    templates: Vec<(Vec<Segment>, Arc<Plan>)>,
+    templates: Vec<(Vec<Segment>, Plans)>,
 }
+
+/// The plans of one route, each for a method or for all others.
+#[derive(Default)]
+struct Plans(Vec<(Option<&'static str>, Arc<Plan>)>);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Segment {
@@ -29,40 +65,88 @@ enum Segment {
     Rest(String),
 }
 
+impl<'a> Route<'a> {
+    pub(super) fn parse(text: &'a str) -> Result<Self, Error> {
+        if text.len() > MAX_ROUTE {
+            let size = text.len();
+            return Err(Error::config(format!(
+                "a route has at most {MAX_ROUTE} bytes, not {size}"
+            )));
+        }
+        let words = text.split_once(char::is_whitespace);
+        let Some((word, path)) = words.filter(|_| !text.starts_with('/')) else {
+            return Ok(Self {
+                method: None,
+                path: text,
+            });
+        };
+        let method = METHODS.into_iter().find(|it| it.eq_ignore_ascii_case(word));
+        if method.is_none() {
+            let fix = "name one HTTP method, as in `POST /orders`, or none for all";
+            return Err(Error::config(format!("the route {text:?}: {fix}")));
+        }
+        let path = path.trim_start();
+        Ok(Self { method, path })
+    }
+
+    /// Key names hold this text. The slash comes first, since it ends the window there.
+    pub(super) fn stored(&self) -> String {
+        match self.method {
+            Some(method) => format!("{} {method}", self.path),
+            None => self.path.to_owned(),
+        }
+    }
+}
+
+impl Plans {
+    fn get(&self, method: Option<&str>) -> Option<&Arc<Plan>> {
+        let found = self.0.iter().find(|(own, _)| *own == method);
+        found.map(|(_, plan)| plan)
+    }
+
+    /// False if the method has one already.
+    fn add(&mut self, method: Option<&'static str>, plan: &Arc<Plan>) -> bool {
+        let is_new = self.get(method).is_none();
+        self.0.extend(is_new.then(|| (method, Arc::clone(plan))));
+        is_new
+    }
+
+    /// A `HEAD` runs the handler of `GET`.
+    fn find(&self, method: &Method) -> Option<&Arc<Plan>> {
+        let as_get = || self.get(Some("GET")).filter(|_| method == Method::HEAD);
+        (self.get(Some(method.as_str())).or_else(as_get)).or_else(|| self.get(None))
+    }
+}
+
 impl Routes {
     pub(super) fn is_empty(&self) -> bool {
         self.as_written.is_empty()
     }
 
-    pub(super) fn get(&self, route: &str) -> Option<&Arc<Plan>> {
-        self.as_written.get(route)
+    pub(super) fn get(&self, route: &Route<'_>) -> Option<&Arc<Plan>> {
+        self.as_written.get(route.path)?.get(route.method)
     }
 
     /// The error says why the route could never apply.
-    pub(super) fn add(&mut self, route: &str, plan: Arc<Plan>) -> Result<(), &'static str> {
-        let segments = parse(route)?;
-        if self
-            .as_written
-            .insert(route.into(), Arc::clone(&plan))
-            .is_some()
-        {
+    pub(super) fn add(&mut self, route: &Route<'_>, plan: &Arc<Plan>) -> Result<(), &'static str> {
+        let (&Route { method, path }, segments) = (route, parse(route.path)?);
+        if !(self.as_written.entry(path.into()).or_default()).add(method, plan) {
             return Err("it is listed twice");
         }
-        if segments
-            .iter()
-            .all(|segment| matches!(segment, Segment::Literal(_)))
-        {
-            self.paths.entry(normal(route)).or_insert(plan);
+        if (segments.iter()).all(|segment| matches!(segment, Segment::Literal(_))) {
+            self.paths
+                .entry(normal(path))
+                .or_default()
+                .add(method, plan);
             return Ok(());
         }
-        match self
-            .templates
-            .binary_search_by(|(known, _)| known.cmp(&segments))
-        {
-            Ok(_) => return Err("it is listed twice, with other names for its parameters"),
-            Err(at) => self.templates.insert(at, (segments, plan)),
-        }
-        Ok(())
+        let found = (self.templates).binary_search_by(|(known, _)| known.cmp(&segments));
+        let (Ok(at) | Err(at)) =
+            found.inspect_err(|&at| self.templates.insert(at, (segments, Plans::default())));
+        let is_new = self.templates[at].1.add(method, plan);
+        is_new
+            .then_some(())
+            .ok_or("it is listed twice, with other names for its parameters")
     }
 
     /// Inside `nest`, a route may be written with or without the prefix.
@@ -73,42 +157,55 @@ impl Routes {
         host::check_path(request)?;
         let (route, path) = (middleware::route(request), original_uri(request).path());
         let is_in_router = host::original_uri(request).is_some();
-        Ok(self.find_as(route, path, is_in_router).or_else(|| {
-            let inner_path = request.uri.path();
-            let prefix = path.strip_suffix(inner_path);
-            let prefix = prefix.or((inner_path == "/").then_some(path))?;
-            let depth = prefix.matches('/').count();
-            let inner_route = route.map(|route| {
-                let start = route.match_indices('/').nth(depth);
-                start.map_or("/", |(start, _)| &route[start..])
-            });
-            (depth > 0).then(|| self.find_as(inner_route, inner_path, is_in_router))?
-        }))
+        Ok(self
+            .find_as(&request.method, route, path, is_in_router)
+            .or_else(|| {
+                let inner_path = request.uri.path();
+                let prefix = path.strip_suffix(inner_path);
+                let prefix = prefix.or((inner_path == "/").then_some(path))?;
+                let depth = prefix.matches('/').count();
+                let inner_route = route.map(|route| {
+                    let start = route.match_indices('/').nth(depth);
+                    start.map_or("/", |(start, _)| &route[start..])
+                });
+                (depth > 0)
+                    .then(|| self.find_as(&request.method, inner_route, inner_path, is_in_router))?
+            }))
     }
 
-    fn find_as(&self, route: Option<&str>, path: &str, is_in_router: bool) -> Option<&Arc<Plan>> {
-        let written = route.and_then(|route| self.get(route));
-        written.or_else(|| self.get(path)).or_else(|| {
-            let path = normal(path);
-            let routed = route.filter(|route| is_in_router && !route.is_empty());
-            self.paths
-                .get(&path)
-                .or_else(|| self.template_for(routed, &path))
-        })
+    fn find_as(
+        &self,
+        method: &Method,
+        route: Option<&str>,
+        path: &str,
+        is_in_router: bool,
+    ) -> Option<&Arc<Plan>> {
+        let written = |text: &str| self.as_written.get(text)?.find(method);
+        route
+            .and_then(written)
+            .or_else(|| written(path))
+            .or_else(|| {
+                let path = normal(path);
+                let routed = route.filter(|route| is_in_router && !route.is_empty());
+                let exact = self.paths.get(&path).and_then(|plans| plans.find(method));
+                exact.or_else(|| self.template_for(method, routed, &path))
+            })
     }
 
     /// A router knows best, as `/orders/new` may be another route than `/orders/{id}`.
-    fn template_for(&self, routed: Option<&str>, path: &[u8]) -> Option<&Arc<Plan>> {
-        let mut templates = self.templates.iter().peekable();
-        templates.peek()?;
-        let found = match routed {
-            Some(route) => {
-                let segments = parse(route).ok()?;
-                templates.find(|(known, _)| *known == segments)
-            }
-            None => templates.find(|(known, _)| fits(known, path)),
-        };
-        found.map(|(_, plan)| plan)
+    fn template_for(
+        &self,
+        method: &Method,
+        routed: Option<&str>,
+        path: &[u8],
+    ) -> Option<&Arc<Plan>> {
+        self.templates.first()?;
+        let routed = routed.map(parse).transpose().ok()?;
+        let mut fitting = self.templates.iter().filter(|(known, _)| match &routed {
+            Some(segments) => known == segments,
+            None => fits(known, path),
+        });
+        fitting.find_map(|(_, plans)| plans.find(method))
     }
 }
 
@@ -132,7 +229,7 @@ fn parse(route: &str) -> Result<Vec<Segment>, &'static str> {
 fn segment(text: &str) -> Result<Segment, &'static str> {
     const SYNTAX: &str = "write a parameter as `{id}`, and the rest of a path as `{*rest}`";
     if text.contains(['?', '#']) || text.contains(char::is_whitespace) {
-        return Err("a route has no method, query, fragment or space");
+        return Err("a route has no query, fragment or space");
     }
     // Doubled braces are axum's way to write plain ones.
     let unescaped = text.replace("{{", "%7B").replace("}}", "%7D");

@@ -115,6 +115,11 @@ impl Fallback {
         });
     }
 
+    pub(crate) fn is_blocked(&self, budget: &Budget) -> bool {
+        let blocked_until = self.counts.visit(budget, |counts| counts.blocked_until);
+        blocked_until.is_some_and(|end| end > Instant::now())
+    }
+
     pub(crate) fn forget(&self, budget: &Budget) {
         self.counts.remove(budget);
     }

@@ -15,7 +15,8 @@
 --            l  lease up to that many units: the parameter is for how long
 --            b  block: the parameter is for how long
 --          A receipt holds the units still to be settled, so that a repeated call counts nothing twice.
--- ARGV: 3, 4  With calendar quotas: from when and until when their periods are current.
+-- ARGV: 3  Packed as '<dd': the latest time that the caller has seen, and the time that it expects.
+-- ARGV: 4, 5  With calendar quotas: from when and until when their periods are current.
 -- Reply:   Doubles, packed into one string. First the time, and nothing else if a period is not
 --          current. Then for each request the number of requests granted, units leased or units left
 --          to refund in another call, or -1 if a key holds something else; and unless -1, the
@@ -24,7 +25,7 @@
 -- Includes: rate_limit/lua/now.lua, rate_limit/lua/algorithms/all.lua, rate_limit/lua/operations.lua
 
 local pack, unpack_at = struct.pack, struct.unpack
-if ARGV[3] and (now < tonumber(ARGV[3]) or now >= tonumber(ARGV[4])) then return pack('<d', now) end
+if ARGV[4] and (now < tonumber(ARGV[4]) or now >= tonumber(ARGV[5])) then return pack('<d', now) end
 
 local RECEIPT_TTL = 180000
 local values = redis.call('MGET', unpack(KEYS))
@@ -48,6 +49,24 @@ local function expire_junk(key)
   local ends = (floor(now / 3000) + 1) * 3000
   if ends - now >= 1000 then redis.call('PEXPIREAT', key, format('%d', ends)) end
   return false
+end
+
+local seen, expected = unpack_at('<dd', ARGV[3])
+
+-- Only a key that looks as if the clock had stepped back is asked about it, unless the caller knows so.
+local function set_right(c, rule, value)
+  local ends, is_ahead = rule.algorithm.lasts(c, rule)
+  local step = ends and (is_ahead or now < seen) and step_since(c.key, ends, now, expected) or 0
+  if step == 0 then return c end
+  local rewound = rule.algorithm.rewind(c, rule, value, step)
+  rewound.key, rewound.rule, changed[#changed + 1] = c.key, rule, rewound
+  return rewound
+end
+
+local function read_block(key, value)
+  local ends = tonumber(match(value or '0', '^%d+$') or '')
+  local step = ends and ends > now and step_since(key, ends, now, expected) or 0
+  return { ends = ends and max(ends - step, min(ends, now)), is_new = step > 0 }
 end
 
 local function report(i, is_refused)
@@ -82,14 +101,23 @@ while position <= #requests do
     local rule = rules[index] or load_rule(index)
     key_index = key_index + 1
     local key = KEYS[key_index]
-    local c = counters[key] or rule.algorithm.read(key, values[key_index], rule)
-    if c then c.key, counters[key] = key, c else is_readable = expire_junk(key) end
+    local c = counters[key]
+    if not c then
+      c = rule.algorithm.read(key, values[key_index], rule)
+      if c then
+        c.key = key
+        c = set_right(c, rule, values[key_index])
+        counters[key] = c
+      else
+        is_readable = expire_junk(key)
+      end
+    end
 
     local block = false
     if rule.has_block then
       key_index = key_index + 1
       key = KEYS[key_index]
-      block = blocks[key] or { ends = tonumber(match(values[key_index] or '0', '^%d+$') or '') }
+      block = blocks[key] or read_block(key, values[key_index])
       if block.ends then blocks[key] = block else is_readable = expire_junk(key) end
     end
     if rule.has_rate then
@@ -138,10 +166,7 @@ for i = 1, #changed do
   c.rule.algorithm.write(c, c.rule)
 end
 for key, block in pairs(blocks) do
-  if block.is_new then
-    local ends = format('%d', block.ends)
-    redis.call('SET', key, ends, 'PXAT', ends)
-  end
+  if block.is_new then redis.call('SET', key, format('%d', block.ends), 'PXAT', expiry(block.ends, now)) end
 end
 for key, left in pairs(receipts) do
   redis.call('SET', key, format('%d', left), 'PXAT', format('%d', now + RECEIPT_TTL))

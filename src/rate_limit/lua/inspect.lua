@@ -8,14 +8,18 @@
 local values, reply = redis.call('MGET', unpack(KEYS)), {}
 
 for i = 1, #KEYS, 2 do
-  local key, letter, left, used = KEYS[i], ARGV[i], max(redis.call('PTTL', KEYS[i]), 0), -1
+  local key, letter, left, used = KEYS[i], ARGV[i], 0, -1
   -- With no capacity, the room is minus the units in use.
   local rule = { capacity = 0, window = tonumber(ARGV[i + 1]) }
-  local algorithm = left > 0 and builders[letter] and builders[letter]()
+  local algorithm = builders[letter] and builders[letter]()
   local c = algorithm and algorithm.read(key, values[i], rule)
   if c and letter == 't' then
     algorithm.read_rate(c, rule, KEYS[i + 1], values[i + 1])
     left, rule.interval = ceil(c.debt / 1e6), c.interval
+  elseif c then
+    left = (algorithm.lasts(c, rule) or now) - now
+  elseif letter == 'b' then
+    left = max((tonumber(values[i] or '') or 0) - now, 0)
   end
   if c and (letter ~= 't' or rule.interval) then
     used = -algorithm.room(c, rule, 0)

@@ -1,5 +1,5 @@
 -- The time of this call, and short names for what the limiter's scripts use most.
--- Includes: client/clock.lua
+-- Includes: client/clock.lua, rate_limit/lua/steps.lua
 -- Exports: ceil, floor, min, max, format, match, now_micros, now, seconds
 -- Exports: nanos
 

@@ -13,6 +13,10 @@ use super::calendar::CalendarUnit;
 use super::definition::{Algorithm, Quota};
 use crate::error::{Error, Result};
 
+/// Errors repeat the text, so it has to be short. The longest quota has half as much.
+const MAX_TEXT: usize = 400;
+const LONGEST_ERROR: usize = 4 * MAX_TEXT;
+
 const DAY: u64 = 86_400_000;
 
 /// Milliseconds, and the spellings in the singular.
@@ -52,13 +56,23 @@ impl Quota {
     }
 }
 
+fn short(text: &str) -> Result<&str, String> {
+    match text.trim() {
+        text if text.len() <= MAX_TEXT => Ok(text),
+        text => Err(format!(
+            "a quota's text has at most {MAX_TEXT} bytes, not {}",
+            text.len()
+        )),
+    }
+}
+
 fn number(text: &str) -> Result<u64, String> {
     let parsed = text.trim().replace('_', "").parse();
     parsed.map_err(|_| format!("{:?} is not a whole number", text.trim()))
 }
 
 fn period(text: &str) -> Result<Duration, String> {
-    let text = text.trim().to_ascii_lowercase();
+    let text = short(text)?.to_ascii_lowercase();
     let (count, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let named = |unit: &str| UNITS.iter().find(|(_, names)| names.contains(&unit));
     let (millis, _) = named(unit)
@@ -81,7 +95,7 @@ fn snake_case(text: &str) -> String {
 }
 
 fn parse(text: &str) -> Result<Quota, String> {
-    let text = text.to_ascii_lowercase();
+    let text = short(text)?.to_ascii_lowercase();
     let (rate, options) = text.split_once(';').unwrap_or((&text, ""));
     let (limit, window) = rate
         .split_once('/')
@@ -114,7 +128,7 @@ fn parse(text: &str) -> Result<Quota, String> {
 }
 
 fn algorithm(text: &str) -> Result<Algorithm, String> {
-    let wanted = snake_case(text);
+    let wanted = snake_case(short(text)?);
     let found = Algorithm::ALL
         .into_iter()
         .find(|known| known.name() == wanted);
@@ -156,6 +170,7 @@ impl FromStr for Quota {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        let text = short(text).map_err(Error::config)?;
         parse(text)
             .map_err(|flaw| Error::config(format!("{text:?} is not a quota: {flaw}")))?
             .validate()
@@ -227,7 +242,16 @@ impl<'de> Visitor<'de> for TextOrTable {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Quota, A::Error> {
-        let table = Table::deserialize(MapAccessDeserializer::new(map))?;
+        // serde's own errors repeat an unknown field, or a value of the wrong type.
+        let table =
+            Table::deserialize(MapAccessDeserializer::new(map)).map_err(|error| {
+                match error.to_string().len() {
+                    ..=LONGEST_ERROR => error,
+                    _ => {
+                        de::Error::custom(format!("a quota's fields have at most {MAX_TEXT} bytes"))
+                    }
+                }
+            })?;
         let wrong = |field: &str, flaw: String| de::Error::custom(format!("`{field}`: {flaw}"));
         let mut quota = parse(&table.rate).map_err(|flaw| wrong("rate", flaw))?;
         quota.burst = table.burst.or(quota.burst);

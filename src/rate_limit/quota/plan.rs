@@ -16,6 +16,8 @@ use crate::error::{Error, Result};
 /// The most quotas in one decision. A full batch of them stays within what Lua can unpack.
 const MAX_QUOTAS: usize = 16;
 const MAX_LEASE: Duration = Duration::from_secs(1);
+/// Timers and schedulers are no more exact than this.
+pub(crate) const MIN_LEEWAY: Duration = Duration::from_millis(50);
 /// A shorter bucket makes up for a change of plan soon enough by itself.
 const LONG_BUCKET: Duration = Duration::from_secs(3600);
 
@@ -86,6 +88,11 @@ impl Rule {
     pub(crate) fn rest_of_period(&self, now: u64) -> Duration {
         let period = (self.calendar.as_ref()).and_then(|it| it.period(Some(now)).ok());
         period.map_or(self.quota.window, |it| Duration::from_millis(it.end - now))
+    }
+
+    /// How late a turn may be used. Later, the call would crowd those whose turns follow.
+    pub(crate) fn leeway(&self) -> Duration {
+        (self.quota.window / 20).max(MIN_LEEWAY)
     }
 
     /// What this rule needs in a call that has `wanted` keys.

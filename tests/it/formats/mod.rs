@@ -33,6 +33,8 @@ mod rate_limit;
 #[cfg(feature = "rate-limit")]
 mod rate_limit_billing;
 #[cfg(feature = "rate-limit")]
+mod rate_limit_methods_and_expiry;
+#[cfg(feature = "rate-limit")]
 mod rate_limit_secret;
 #[cfg(feature = "session")]
 mod session;

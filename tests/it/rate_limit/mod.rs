@@ -2,6 +2,7 @@
 
 mod calendar;
 mod client_address;
+mod clock;
 mod costs;
 mod defaults;
 mod exactness;
@@ -12,6 +13,7 @@ mod leases;
 mod limiter;
 mod outage;
 mod outbound;
+mod pacing;
 mod per_request;
 mod policies;
 mod quotas;

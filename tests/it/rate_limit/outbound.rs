@@ -260,3 +260,21 @@ async fn a_builder_call_leaves_other_clones_as_they_were() {
     assert!(backend.query::<bool>(("EXISTS", key("t1d"))));
     assert!(!backend.query::<bool>(("EXISTS", key("r1d"))));
 }
+
+#[tokio::test]
+async fn a_403_pauses_until_a_unix_time() {
+    let redis = Backend::shared().connect().await;
+    let until = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 600;
+    for header in ["retry-after", "x-ratelimit-reset"] {
+        let upstream = tower::service_fn(move |_: Request<()>| async move {
+            let response = http::Response::builder().status(403).header(header, until);
+            Ok::<_, BoxError>(response.header("x-ratelimit-remaining", 0).body(())?)
+        });
+        let layer = RateLimitLayer::new(&redis, header, Quota::per_second(9), Key::global());
+        let client = layer.outbound().layer(upstream);
+        let call = || client.clone().oneshot(Request::new(()));
+        assert_eq!(call().await.unwrap().status(), 403);
+        let wait = rejection(call().await.unwrap_err()).retry_after().unwrap();
+        assert!((500..=600).contains(&wait.as_secs()), "{wait:?}");
+    }
+}

@@ -146,3 +146,26 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_huge_text_gives_a_short_error() {
+    let huge = "x".repeat(30 << 20);
+    let error = format!("5/{huge}").parse::<Quota>().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Config);
+    assert!(error.to_string().contains("at most 400 bytes") && error.to_string().len() < 200);
+    for field in [
+        "rate",
+        "burst",
+        "algorithm",
+        "block_for",
+        "time_zone",
+        &huge,
+    ] {
+        let mut table = serde_json::json!({ "rate": "5/calendar day" });
+        table[field] = huge.as_str().into();
+        let error = serde_json::from_value::<Quota>(table).unwrap_err();
+        assert!(error.to_string().len() < 300);
+    }
+    let padded = format!("5/min{}", " ".repeat(1000));
+    assert_eq!(padded.parse::<Quota>().unwrap(), Quota::per_minute(5));
+}

@@ -94,3 +94,42 @@ async fn an_option_that_can_never_take_effect_is_an_error() {
     assert_eq!(errors.map(|error| error.kind()), [ErrorKind::Config; 5]);
     layer.cost(100).validate().unwrap();
 }
+
+#[tokio::test]
+async fn a_route_may_name_a_method() {
+    let layer = layer(&["POST /a", " get\t /orders/{id}", "/orders/{order}"]).await;
+    let any = axum::routing::any("ok");
+    let router = axum::Router::new()
+        .route("/a", any.clone())
+        .route("/orders/{id}", any);
+    let site = Site::axum(router.layer(layer.clone())).await;
+    for (method, target, status) in [
+        ("POST", "/a", 200),
+        ("POST", "/a", 429),
+        ("GET", "/a", 200),
+        ("GET", "/a", 200),
+        ("GET", "/orders/1", 200),
+        ("HEAD", "/orders/2", 429),
+        ("PUT", "/orders/1", 200),
+        ("DELETE", "/orders/2", 429),
+    ] {
+        assert_eq!(
+            site.request(method, target).send().await.status,
+            status,
+            "{method} {target}"
+        );
+    }
+    let long = "/".repeat(30 << 20);
+    for routes in [
+        &["PSOT /a"][..],
+        &["GET,POST /a"],
+        &["POST"],
+        &["POST a"],
+        &["POST /a", "post /a"],
+        &[&long],
+    ] {
+        let quotas = routes.iter().map(|&route| (route, Quota::per_day(1)));
+        let error = layer.set_route_quotas(quotas).unwrap_err();
+        assert!(error.kind() == ErrorKind::Config && error.to_string().len() < 200);
+    }
+}

@@ -250,8 +250,6 @@ fn only_the_clock_of_redis_counts() {
                 .count()
         };
         assert_eq!(admitted_at(START), 10);
-        // A failover can set the clock back.
-        assert_eq!(admitted_at(START - 5_000_000), 0);
         assert_eq!(admitted_at(START + 2000), 10);
     }
 }

@@ -71,6 +71,7 @@ impl Rig {
             redis: self.redis.clone(),
             script: &ON_TEST_CLOCK[0],
             plain_script: &ON_TEST_CLOCK[1],
+            clock: Default::default(),
         }
     }
 

@@ -13,6 +13,9 @@
 --   last_turn(c, rule)                 the time until the latest turn that a waiter has booked
 --   portion(c, units, entries)         only for a log: what `give` can return within that much work
 --   write(c, rule)
+--   lasts(c, rule)                     until when its key is of use, or nil if it holds nothing; and
+--                                      whether that is later than checks alone could have made it
+--   rewind(c, rule, value, step)       the counter, with its times that much earlier
 -- Includes: rate_limit/lua/algorithms/token_bucket.lua, rate_limit/lua/algorithms/fixed_window.lua
 -- Includes: rate_limit/lua/algorithms/sliding_counter.lua, rate_limit/lua/algorithms/sliding_log.lua
 -- Exports: builders

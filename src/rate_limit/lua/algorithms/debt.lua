@@ -2,7 +2,8 @@
 -- large for a Lua number, so the scripts use the nanoseconds until then: the debt.
 --
 -- These take the time as arguments, since each captured variable would be an allocation in every call.
--- Exports: debt_of, store_debt
+-- Includes: rate_limit/lua/steps.lua
+-- Exports: debt_of, bucket_end, store_debt
 
 -- Nil if the key holds something else.
 function debt_of(value, seconds, nanos)
@@ -13,16 +14,22 @@ function debt_of(value, seconds, nanos)
   return debt and debt < 0 and 0 or debt
 end
 
--- Expiry is rounded up to a 64th of the window, so that a busy key mostly needs only an increment.
+-- When the bucket is full, rounded up to a 64th of the window. So a busy key mostly keeps its expiry,
+-- and needs only an increment.
+function bucket_end(debt, window, seconds, nanos)
+  local ceil = math.ceil
+  local step = ceil(window / 64)
+  return ceil((seconds * 1000 + ceil((nanos + debt) / 1e6)) / step) * step
+end
+
 function store_debt(key, stored, debt, window, seconds, nanos)
-  local ceil, format = math.ceil, string.format
-  local step, start = ceil(window / 64), seconds * 1000
-  local full = nanos + debt
-  local expires = ceil((start + ceil(full / 1e6)) / step) * step
-  if stored > 0 and debt >= stored and start + ceil((nanos + stored) / 1e6) > expires - step then
+  local format, ends = string.format, bucket_end(debt, window, seconds, nanos)
+  if stored > 0 and debt >= stored and bucket_end(stored, window, seconds, nanos) == ends then
     redis.call('INCRBY', key, format('%d', debt - stored))
   else
+    local full = nanos + debt
     local nano = full % 1e9
-    redis.call('SET', key, format('%d%09d', seconds + (full - nano) / 1e9, nano), 'PXAT', format('%d', expires))
+    local value = format('%d%09d', seconds + (full - nano) / 1e9, nano)
+    redis.call('SET', key, value, 'PXAT', expiry(ends, seconds * 1000 + nanos / 1e6))
   end
 end

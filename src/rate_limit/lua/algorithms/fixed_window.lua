@@ -59,11 +59,23 @@ function fixed_window()
     if taken_at >= c.starts then c.count = c.count + units end
   end
 
+  function fixed.lasts(c, rule)
+    return (c.count > 0 or c.is_ahead) and c.ends, c.ends > (rule.ends or now + rule.window)
+  end
+
+  -- A step back over midnight leaves a calendar's count in the period that has begun once already.
+  function fixed.rewind(c, rule, value, step)
+    if not rule.ends then
+      return fixed.read(c.key, string.sub(value, 1, -14) .. format('%013d', c.ends - step), rule)
+    end
+    if step > rule.window / 2 then c.ends = rule.ends end
+    return c
+  end
+
   function fixed.write(c)
     local count = c.is_ahead and c.count + BOOKED or c.count
     if count == 0 then return redis.call('DEL', c.key) end
-    local ends = format('%d', c.ends)
-    redis.call('SET', c.key, format('%d', count) .. ends, 'PXAT', ends)
+    redis.call('SET', c.key, format('%d%d', count, c.ends), 'PXAT', expiry(c.ends, now))
   end
 
   return fixed

@@ -69,13 +69,22 @@ function sliding_counter()
     c.count = c.count + units
   end
 
+  function sliding.lasts(c, rule)
+    local ends = c.count > 0 and c.ends + rule.window or (c.previous > 0 or c.is_ahead) and c.ends
+    return ends, c.ends > now + rule.window
+  end
+
+  function sliding.rewind(c, rule, _, step)
+    local previous = c.is_ahead and c.previous + BOOKED or c.previous
+    return sliding.read(c.key, format('%d:%d:%d', c.ends - step, c.count, previous), rule)
+  end
+
   function sliding.write(c, rule)
     local previous = c.is_ahead and c.previous + BOOKED or c.previous
     if c.count + previous == 0 then return redis.call('DEL', c.key) end
     local layout = c.count < 1000 and previous < 1000 and '%d%03d%03d' or '%d:%d:%d'
     local value = format(layout, c.ends, c.count, previous)
-    local expires = c.count > 0 and c.ends + rule.window or c.ends
-    redis.call('SET', c.key, value, 'PXAT', format('%d', expires))
+    redis.call('SET', c.key, value, 'PXAT', expiry(sliding.lasts(c, rule), now))
   end
 
   return sliding

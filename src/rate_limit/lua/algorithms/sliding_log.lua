@@ -6,7 +6,7 @@
 
 function sliding_log()
   local log = {}
-  local WRAP, MAX_TRIMMED = 2 ^ 48, '64'
+  local WRAP, MAX_TRIMMED, MAX_REWOUND = 2 ^ 48, '64', 128
 
   local function entry(found)
     local before, units = match(found[1] or '', '^(%d+):(%d+)$')
@@ -79,7 +79,7 @@ function sliding_log()
     redis.call('ZADD', c.key, format('%d', at), format('%d:%d', before % WRAP, units))
   end
 
-  local function append(c, rule)
+  local function append(c)
     local newest = c.newest
     -- Entries with equal scores would be ordered by their text, so they are merged.
     if newest and newest.at == c.pending_at then
@@ -88,15 +88,14 @@ function sliding_log()
     else
       add(c, c.pending_at, newest and newest.before + newest.units or 0, c.pending)
     end
-    redis.call('PEXPIREAT', c.key, format('%d', ceil(c.pending_at / 1000) + rule.window))
   end
 
   -- Units are logged at the latest time at which they may be spent. Times never go backwards,
   -- whatever the clock does.
-  function log.take(c, rule, units, delay)
+  function log.take(c, _, units, delay)
     local at = max(now_micros + floor(delay * 1000 + 0.5), c.newest and c.newest.at or 0)
     if c.pending > 0 and at > c.pending_at then
-      append(c, rule)
+      append(c)
       load(c)
     end
     c.pending_at = c.pending > 0 and c.pending_at or at
@@ -107,11 +106,39 @@ function sliding_log()
     log.take(c, rule, units, 0)
   end
 
+  function log.lasts(c, rule)
+    local at = c.pending > 0 and c.pending_at or c.newest and c.newest.at
+    return at and ceil(at / 1000) + rule.window, at and at > now_micros
+  end
+
+  -- A long log is made anew from a sample. Each entry then takes in those since the one before it.
+  function log.rewind(c, rule, _, step)
+    local first = redis.call('ZCOUNT', c.key, '-inf', format('%d', c.cutoff + step * 1000))
+    local count = redis.call('ZCARD', c.key) - first
+    local sample, size = {}, min(count, MAX_REWOUND)
+    local start = size > 0 and entry_at(c.key, format('%d', first))
+    for i = 1, size do
+      sample[#sample + 1] = entry_at(c.key, format('%d', first + ceil(i * count / size) - 1))
+    end
+    redis.call('UNLINK', c.key)
+    local before = start and start.before
+    for _, last in ipairs(sample) do
+      local units = before and (last.before + last.units - before) % WRAP or WRAP
+      -- The sums begin anew after a time with no live entry.
+      if units > WRAP / 2 or units == 0 then before, units = last.before, last.units end
+      add(c, last.at - step * 1000, before, units)
+      before = before + units
+    end
+    return log.read(c.key, nil, rule)
+  end
+
   function log.write(c, rule)
-    if c.pending > 0 then append(c, rule) end
+    if c.pending > 0 then append(c) end
+    local ends = log.lasts(c, rule)
+    if ends then redis.call('PEXPIREAT', c.key, expiry(ends, now)) end
     -- A call adds no more entries than this to its logs, so the trimming keeps up.
     local last = tonumber(redis.call('ZRANGE', c.key, MAX_TRIMMED, MAX_TRIMMED, 'WITHSCORES')[2])
-    redis.call('ZREMRANGEBYSCORE', c.key, '-inf', format('%d', min(last or math.huge, c.cutoff)))
+    redis.call('ZREMRANGEBYSCORE', c.key, '-inf', format('%d', min(last or math.huge, tonumber(c.cutoff))))
   end
 
   -- How many of `units` can be given back by removing `entries` at most.

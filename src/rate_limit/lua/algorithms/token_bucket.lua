@@ -55,6 +55,16 @@ function token_bucket()
     c.debt = min(c.debt + units * (c.interval or rule.interval), MAX_DEBT)
   end
 
+  function bucket.lasts(c, rule)
+    local ends = c.debt > 0 and bucket_end(c.debt, rule.window, seconds, nanos)
+    return ends, c.debt > rule.capacity * rule.interval
+  end
+
+  function bucket.rewind(c, _, _, step)
+    c.debt, c.stored = max(c.debt - step * 1e6, 0), 0
+    return c
+  end
+
   function bucket.write(c, rule)
     if c.debt == 0 then return redis.call('DEL', c.key) end
     store_debt(c.key, c.stored, c.debt, rule.window, seconds, nanos)
