@@ -26,12 +26,12 @@ struct Sighting {
 }
 
 impl Sightings {
-    /// A time that the clock has passed, and what it should show by now. Zeros before the first reply.
-    pub(super) fn seen_and_expected(self) -> [RedisTime; 2] {
-        (self.before_step.or(self.latest)).map_or([0; 2], |Sighting { time, at }| {
-            let elapsed = at.elapsed().as_millis() as u64;
-            [time.saturating_sub(TOLERANCE), time.saturating_add(elapsed)]
-        })
+    /// A time that the clock has passed, what it should show by now, and what it would without its last
+    /// step. Each is 0 if it is not known.
+    pub(super) fn times(self) -> [RedisTime; 3] {
+        let by_now = |it: Sighting| it.time.saturating_add(it.at.elapsed().as_millis() as u64);
+        let seen = self.before_step.or(self.latest).map_or(0, |it| it.time);
+        [seen.saturating_sub(TOLERANCE), self.latest.map_or(0, by_now), self.before_step.map_or(0, by_now)]
     }
 }
 

@@ -69,7 +69,7 @@ impl Batch for Decider {
 
 impl Decider {
     async fn decide(&self, requests: &[Request], known: Sightings) -> Result<Vec<Result<Answer>>> {
-        let ((folds, seats), [seen, _]) = (fold(requests), known.seen_and_expected());
+        let ((folds, seats), [seen, ..]) = (fold(requests), known.times());
         let plain = plain_buckets::decide(&self.redis, self.plain_script, &folds, &seats, seen);
         if let Some(answers) = plain.await? {
             return Ok(answers);
@@ -78,7 +78,7 @@ impl Decider {
         for _ in 0..MAX_CALLS {
             let encoded = Encoded::new(&folds, redis_time)?;
             let call = self.redis.script(self.script, &encoded.keys);
-            let times = (known.seen_and_expected()).map(|time| (time as f64).to_le_bytes());
+            let times = (known.times()).map(|time| (time as f64).to_le_bytes());
             let call = call.arg(&encoded.rules[..]).arg(&encoded.requests[..]);
             let mut call = call.arg(times.as_flattened());
             if let Some(current) = &encoded.current {

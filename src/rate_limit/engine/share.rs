@@ -50,6 +50,8 @@ pub(crate) struct Share {
     pub(crate) is_repeat: bool,
     /// Only a layer that serves requests does not, which saves Redis a key in each call.
     pub(crate) obeys_pauses: bool,
+    /// Whether a turn that was missed is booked again, at the cost of its place in line.
+    pub(crate) keeps_pace: bool,
     /// Whether this process remembers a refusal of the budget.
     was_refused: bool,
 }
@@ -68,6 +70,7 @@ impl Share {
             twin: None,
             is_repeat: false,
             obeys_pauses: true,
+            keeps_pace: false,
             was_refused: false,
         }
     }

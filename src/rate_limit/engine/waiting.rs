@@ -4,7 +4,7 @@
 //! Redis hands out the turns, so the order holds across instances at one call for each waiter.
 //!
 //! A call that left late would crowd those after it. So a waiter does not wait for Redis once it has
-//! its turn, and one that has missed its turn all the same books another.
+//! its turn, and an outbound call that has missed its turn all the same books another.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -119,10 +119,9 @@ fn round_trip(share: &Share) -> &RoundTrip {
     &share.limiter.0.shared.round_trip
 }
 
-/// A layer that serves requests counts them, and keeps nobody else's pace.
 fn has_missed(shares: &[Share], late: Duration) -> bool {
     let paced =
-        (shares.iter()).filter(|it| it.obeys_pauses && matches!(it.payment, Payment::Redis(_)));
+        (shares.iter()).filter(|it| it.keeps_pace && matches!(it.payment, Payment::Redis(_)));
     (paced.flat_map(|share| &share.budget.plan.rules)).any(|rule| late > rule.leeway())
 }
 

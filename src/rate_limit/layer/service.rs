@@ -168,7 +168,7 @@ impl Config {
             }
         }
         for share in &mut shares {
-            share.obeys_pauses = self.is_outbound;
+            (share.obeys_pauses, share.keeps_pace) = (self.is_outbound, self.is_outbound);
         }
         Ok(Some(Draft {
             shares,

@@ -110,7 +110,7 @@ fn millis(count: f64) -> Duration {
 }
 
 fn date(text: &str) -> Option<SystemTime> {
-    let by_rfc_3339 = || text.parse::<Timestamp>().ok().map(SystemTime::from);
+    let by_rfc_3339 = || text.parse::<Timestamp>().ok()?.try_into().ok();
     httpdate::parse_http_date(text).ok().or_else(by_rfc_3339)
 }
 

@@ -15,7 +15,8 @@
 --            l  lease up to that many units: the parameter is for how long
 --            b  block: the parameter is for how long
 --          A receipt holds the units still to be settled, so that a repeated call counts nothing twice.
--- ARGV: 3  Packed as '<dd': the latest time that the caller has seen, and the time that it expects.
+-- ARGV: 3  Packed as '<ddd': the latest time that the caller has seen, the time that it expects, and
+--          what that would be without the last step of the clock.
 -- ARGV: 4, 5  With calendar quotas: from when and until when their periods are current.
 -- Reply:   Doubles, packed into one string. First the time, and nothing else if a period is not
 --          current. Then for each request the number of requests granted, units leased or units left
@@ -51,12 +52,12 @@ local function expire_junk(key)
   return false
 end
 
-local seen, expected = unpack_at('<dd', ARGV[3])
+local seen, expected, without_step = unpack_at('<ddd', ARGV[3])
 
 -- Only a key that looks as if the clock had stepped back is asked about it, unless the caller knows so.
 local function set_right(c, rule, value)
   local ends, is_ahead = rule.algorithm.lasts(c, rule)
-  local step = ends and (is_ahead or now < seen) and step_since(c.key, ends, now, expected) or 0
+  local step = ends and (is_ahead or now < seen) and step_since(c.key, ends, now, expected, without_step) or 0
   if step == 0 then return c end
   local rewound = rule.algorithm.rewind(c, rule, value, step)
   rewound.key, rewound.rule, changed[#changed + 1] = c.key, rule, rewound
@@ -65,7 +66,7 @@ end
 
 local function read_block(key, value)
   local ends = tonumber(match(value or '0', '^%d+$') or '')
-  local step = ends and ends > now and step_since(key, ends, now, expected) or 0
+  local step = ends and ends > now and step_since(key, ends, now, expected, without_step) or 0
   return { ends = ends and max(ends - step, min(ends, now)), is_new = step > 0 }
 end
 

@@ -21,6 +21,8 @@ for i = 1, #KEYS, 2 do
   elseif letter == 'b' then
     left = max((tonumber(values[i] or '') or 0) - now, 0)
   end
+  local ttl = redis.call('PTTL', key)
+  if letter ~= 't' and ttl >= 0 then left = min(left, ttl) end
   if c and (letter ~= 't' or rule.interval) then
     used = -algorithm.room(c, rule, 0)
   end

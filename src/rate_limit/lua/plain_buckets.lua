@@ -18,7 +18,7 @@ for i = 1, count do
   local debt = debt_of(debts[i], seconds, nanos)
   if not debt then return false end
   local is_doubtful = debt > capacity * interval or now < seen and debt > 0
-  if is_doubtful and step_since(KEYS[i], bucket_end(debt, window, seconds, nanos), now, 0) > 0 then return false end
+  if is_doubtful and step_since(KEYS[i], bucket_end(debt, window, seconds, nanos), now, 0, 0) > 0 then return false end
   debts[i] = debt
 end
 
