@@ -31,7 +31,11 @@ impl Sightings {
     pub(super) fn times(self) -> [RedisTime; 3] {
         let by_now = |it: Sighting| it.time.saturating_add(it.at.elapsed().as_millis() as u64);
         let seen = self.before_step.or(self.latest).map_or(0, |it| it.time);
-        [seen.saturating_sub(TOLERANCE), self.latest.map_or(0, by_now), self.before_step.map_or(0, by_now)]
+        [
+            seen.saturating_sub(TOLERANCE),
+            self.latest.map_or(0, by_now),
+            self.before_step.map_or(0, by_now),
+        ]
     }
 }
 
