@@ -21,6 +21,7 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS payments (paid_order TEXT PRIMARY KEY, fence INTEGER NOT NULL);
     WITH RECURSIVE ids (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < 100)
     INSERT OR IGNORE INTO products SELECT id, 10 * id FROM ids;
+    INSERT OR IGNORE INTO orders (id, request, product) SELECT id, 'first ' || id, id FROM products;
     COMMIT;";
 
 #[derive(Clone)]
@@ -71,7 +72,7 @@ impl Database {
     }
 
     /// False if the order was paid already.
-    pub(crate) async fn note_payment(&self, order: String, fence: u64) -> Result<bool> {
+    pub(crate) async fn note_payment(&self, order: i64, fence: u64) -> Result<bool> {
         let sql = "INSERT INTO payments VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING TRUE";
         let inserted = self.value(sql, (order, i64::try_from(fence)?)).await?;
         Ok(inserted.unwrap_or(false))

@@ -1,12 +1,14 @@
 //! The dashboard and the `redis-layers` program. `scripts/dev page` tries it in a browser.
 
 mod access;
+mod actions;
 mod breakers;
 mod outages;
 mod patterns;
 #[cfg(feature = "cli")]
 mod program;
 mod queues;
+mod statistics;
 
 use axum::Router;
 use redis_layers::Redis;

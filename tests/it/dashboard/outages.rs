@@ -1,10 +1,15 @@
 //! The Redis page, and pages over a Redis that is empty, large, restricted or down.
 
+use std::time::Duration;
+
+use axum::Router;
 use redis_layers::leaderboard::Leaderboard;
+use redis_layers::rate_limit::RateLimiter;
+use redis_layers::{CacheLayer, Quota};
 use serde_json::json;
 
 use super::{Console, column, notices};
-use crate::support::{Admin, Backend, TestCluster, Twemproxy, eventually};
+use crate::support::{Admin, Backend, Site, TestCluster, Twemproxy, eventually};
 
 const SECTIONS: [&str; 7] = [
     "redis", "queues", "limiters", "locks", "caches", "sessions", "boards",
@@ -183,4 +188,81 @@ async fn a_large_redis_is_scanned_once_for_many_pages() {
         (20, &json!(null))
     );
     assert!(backend.calls("scan") < 70);
+}
+
+/// Too many keys to scan for every page, and a dashboard that has scanned them.
+async fn large() -> (Backend, Console) {
+    let backend = Backend::private().patient();
+    let fill = "for i = 1, 40000 do redis.call('SET', 'rl:cache1:old:{0}:e:' .. i, '') end";
+    backend.run(("EVAL", fill, 0));
+    let console = Console::new(&backend.connect().await).await;
+    console.page(&[]).await;
+    (backend, console)
+}
+
+#[tokio::test]
+async fn what_came_after_the_last_scan_can_be_looked_up_and_reset() {
+    let (backend, console) = large().await;
+    // This instance records no statistics, so only a scan can know its quotas.
+    let redis = backend.connect().await;
+    let limiter = |name| RateLimiter::new(&redis, name, Quota::per_day(1));
+    let _ = limiter("api").check("ada").await.unwrap();
+    let query = [("page", "limiter"), ("name", "api"), ("key", "ada")];
+    assert!(!console.html(&query).await.contains("nothing in use"));
+    assert_eq!(console.page(&query).await["counters"][0]["window"], "1d");
+
+    let _ = limiter("newer").check("ada").await.unwrap();
+    let reset = [("action", "reset"), ("name", "newer"), ("key", "ada")];
+    assert_eq!(console.act(&reset).await.1, "Reset 1 counter.");
+
+    let cache = CacheLayer::new(&redis, "pages", Duration::from_secs(600));
+    let shop = Site::axum(Router::new().fallback(async || "a page").layer(cache)).await;
+    shop.get("/7").send().await;
+    let mut query = [
+        ("page", "cache"),
+        ("pattern", "http_cache"),
+        ("name", "pages"),
+        ("key", "/7"),
+    ];
+    assert!(!console.html(&query).await.contains("No entry"));
+    assert_eq!(console.page(&query).await["entries"][0]["status"], 200);
+
+    // Neither a URL that has nothing, nor a page that stays open, keeps Redis scanning.
+    let scans = backend.calls("scan");
+    query[3].1 = "/8";
+    assert!(console.html(&query).await.contains("No entry"));
+    let open = [
+        ("page", "limiter"),
+        ("name", "typo"),
+        ("key", "a"),
+        ("open_ms", "60000"),
+    ];
+    assert!(console.html(&open).await.contains("nothing in use"));
+    assert_eq!(backend.calls("scan"), scans);
+}
+
+#[tokio::test]
+async fn in_an_outage_no_page_shows_old_lists_or_says_that_nothing_is_there() {
+    let (backend, console) = large().await;
+    backend.server().kill();
+    let sections = SECTIONS.map(|section| format!("page={section}"));
+    let lookups = [
+        "page=cache&pattern=cache&name=old",
+        "page=limiter&name=a",
+        "page=limiter&name=a&key=b",
+        "page=lock&pattern=lock&name=a",
+        "page=users&name=a",
+    ];
+    for query in sections.iter().map(String::as_str).chain(lookups) {
+        let page = console.0.get(&format!("/ops/redis?{query}"));
+        let page = page.header("accept", "text/plain").send().await;
+        let text = page.text();
+        assert!(
+            page.status == 503 && text.contains("Redis is unavailable"),
+            "{query}: {text}"
+        );
+        for claim in ["No ", "nothing", "Redis keys", "Typed cache"] {
+            assert!(!text.contains(claim), "{query}: {text}");
+        }
+    }
 }
