@@ -15,6 +15,7 @@ macro_rules! owners {
     ($($owner:ident: $name:literal,)*) => {
         /// The pattern that a piece of work belongs to.
         #[derive(Clone, Copy)]
+        #[allow(dead_code, reason = "each belongs to a feature")]
         pub(crate) enum Owner { $($owner),* }
 
         const NAMES: &[&str] = &[$($name),*];

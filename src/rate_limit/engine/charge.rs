@@ -11,7 +11,7 @@ use super::request::{Operation, Request};
 use super::reservation::Reservation;
 use super::share::{CostKind, Payment, Share, Shares};
 use crate::client::Evicts;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::rate_limit::decision::{Basis, Charged, Decision};
 use crate::rate_limit::quota::plan;
 use crate::rate_limit::usage::{Usage, Usages, keep_tighter};
@@ -149,13 +149,7 @@ impl Charge {
             Owner::RateLimit,
             ask_each_group(self.shares.clone(), operation),
         );
-        let (shares, asked) = task.await.map_err(|cause| {
-            Error::caused_by(
-                ErrorKind::Unavailable,
-                "the runtime is shutting down",
-                cause,
-            )
-        })?;
+        let (shares, asked) = task.await?;
         self.shares = shares;
         asked
     }

@@ -9,6 +9,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::charge::{Charge, ask, refund_paid, span_of};
@@ -168,32 +170,40 @@ async fn take_turn(
     let spare = missed
         .is_none()
         .then(|| shared.spare_turns.take(&budget, suits));
+    let mut guard = TurnGuard {
+        limiter: limiter.clone(),
+        budget: budget.clone(),
+        booking: None,
+        turn: None,
+    };
     let turn = match spare.flatten() {
         Some(spare) => spare,
         None => {
             let longest = longest.min(MAX_BOOKING);
-            let booking = missed.map_or(Operation::Book(longest), |late| Operation::Rebook {
+            let operation = missed.map_or(Operation::Book(longest), |late| Operation::Rebook {
                 longest,
                 late,
             });
-            let delay = ask(line, booking).await?;
+            let mut booking = book(line.to_vec(), operation).boxed();
+            let booked = match missed {
+                None => guard.booking.insert(booking).await,
+                Some(_) => booking.as_mut().await,
+            };
+            guard.booking = None;
+            let (shares, turn) = booked?;
+            line.clone_from_slice(&shares);
             shared.round_trip.note(asked.elapsed());
-            match line[0].payment {
-                Payment::Redis(at) if !delay.is_zero() => turn_of(line, at, delay),
-                _ => return Ok(Some(asked.elapsed().saturating_sub(allowance))),
-            }
+            let Some(turn) = turn else {
+                return Ok(Some(asked.elapsed().saturating_sub(allowance)));
+            };
+            turn
         }
     };
     // Redis may have answered at once, and its reply have been held up.
     let (due, reply_took) = (Instant::from_std(turn.due), asked.elapsed());
     let (at, usages) = (turn.at, turn.usages.clone());
     // A second booking has not paid under every rule, so it must not be given back.
-    let turn = missed.is_none().then_some(turn);
-    let mut guard = TurnGuard {
-        limiter,
-        budget,
-        turn,
-    };
+    guard.turn = missed.is_none().then_some(turn);
     let is_paused = sleep_for_turn(first, due, MIN_LEEWAY + allowance).await;
     guard.turn = None;
     for (share, usages) in line.iter_mut().zip(usages) {
@@ -214,6 +224,18 @@ async fn sleep_for_turn(first: &Share, due: Instant, lead: Duration) -> bool {
     is_paused || (first.limiter.0.fallback.is_blocked(&first.budget) && first.is_paused().await)
 }
 
+/// The shares as Redis left them, and their turn if it is yet to come.
+type Booked = Result<(Vec<Share>, Option<Turn>)>;
+
+async fn book(mut line: Vec<Share>, operation: Operation) -> Booked {
+    let delay = ask(&mut line, operation).await?;
+    let turn = match line[0].payment {
+        Payment::Redis(at) if !delay.is_zero() => Some(turn_of(&line, at, delay)),
+        _ => None,
+    };
+    Ok((line, turn))
+}
+
 fn turn_of(line: &[Share], at: RedisTime, delay: Duration) -> Turn {
     let at_turn = |share: &Share| share.usages.iter().map(|usage| usage.aged(delay)).collect();
     Turn {
@@ -228,16 +250,31 @@ fn turn_of(line: &[Share], at: RedisTime, delay: Duration) -> Turn {
 struct TurnGuard {
     limiter: RateLimiter,
     budget: Budget,
+    /// Until Redis has answered.
+    booking: Option<BoxFuture<'static, Booked>>,
     turn: Option<Turn>,
 }
 
 impl Drop for TurnGuard {
     fn drop(&mut self) {
-        let spares = &self.limiter.0.shared.spare_turns;
-        if (self.turn.take()).is_some_and(|turn| spares.add(&self.budget, turn)) {
-            let returning = return_turns(self.limiter.clone(), self.budget.clone());
-            self.limiter.redis().spawn(Owner::RateLimit, returning);
+        if let Some(turn) = self.turn.take() {
+            pass_on(&self.limiter, &self.budget, turn);
         }
+        if let Some(booking) = self.booking.take() {
+            let (limiter, budget) = (self.limiter.clone(), self.budget.clone());
+            self.limiter.redis().spawn(Owner::RateLimit, async move {
+                if let Ok((_, Some(turn))) = booking.await {
+                    pass_on(&limiter, &budget, turn);
+                }
+            });
+        }
+    }
+}
+
+fn pass_on(limiter: &RateLimiter, budget: &Budget, turn: Turn) {
+    if limiter.0.shared.spare_turns.add(budget, turn) {
+        let returning = return_turns(limiter.clone(), budget.clone());
+        limiter.redis().spawn(Owner::RateLimit, returning);
     }
 }
 

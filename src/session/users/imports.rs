@@ -14,7 +14,6 @@ use crate::client::millis;
 use crate::error::Result;
 use crate::session::layer::cookie::MAX_COOKIE_LIFETIME;
 use crate::session::store::record::Record;
-use crate::shutdown::Owner;
 
 const FLAG_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 const FLAG_RENEWAL_INTERVAL: Duration = Duration::from_secs(60);
@@ -37,17 +36,19 @@ impl Sessions {
         *announced_at = Some(now);
         let store = std::sync::Arc::clone(&self.store);
         store.has_served_migration.store(true, Relaxed);
-        self.store.redis.spawn(Owner::Session, async move {
-            let call = store.redis.command("SET", &store.migration_key());
-            if call
-                .arg((1, "PX", millis(FLAG_TTL)))
-                .run::<()>()
-                .await
-                .is_err()
-            {
-                *store.migration_announced_at.lock() = None;
-            }
-        });
+        self.store
+            .redis
+            .spawn(crate::shutdown::Owner::Session, async move {
+                let call = store.redis.command("SET", &store.migration_key());
+                if call
+                    .arg((1, "PX", millis(FLAG_TTL)))
+                    .run::<()>()
+                    .await
+                    .is_err()
+                {
+                    *store.migration_announced_at.lock() = None;
+                }
+            });
     }
 
     /// It sorts before every sign-in, so a cap on a user's sessions ends imported ones first.

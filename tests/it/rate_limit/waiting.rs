@@ -142,6 +142,25 @@ async fn callers_who_give_up_do_not_lengthen_the_line() {
 }
 
 #[tokio::test]
+async fn a_caller_who_gives_up_before_redis_has_answered_returns_the_turn() {
+    let backend = Backend::private().patient();
+    let proxy = crate::support::FaultProxy::to(&backend).await;
+    let here = RateLimiter::new(&proxy.backend().connect().await, "api", Quota::per_hour(1));
+    let there = RateLimiter::new(&backend.connect().await, "api", Quota::per_hour(1));
+    assert!(here.check("k").await.unwrap().is_allowed());
+    // Loads the script for bookings, since the reply `NOSCRIPT` would be held too.
+    assert!(there.wait("other", PATIENCE).await.unwrap().is_allowed());
+
+    proxy.set(crate::support::Link::HoldingReplies);
+    let waiter = start_waiting(&here);
+    until_next_turn(&there, 2).await;
+    waiter.abort();
+    assert!(waiter.await.unwrap_err().is_cancelled());
+    proxy.set(crate::support::Link::Healthy);
+    until_next_turn(&there, 1).await;
+}
+
+#[tokio::test]
 async fn a_window_takes_back_the_turn_of_a_caller_who_gives_up() {
     let redis = Backend::shared().connect().await;
     for algorithm in [ALGORITHMS[1], ALGORITHMS[3]] {
