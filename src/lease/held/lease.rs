@@ -84,6 +84,7 @@ struct State {
     keepers: usize,
     /// `None` once it is released.
     holding: Option<Box<dyn Holding>>,
+    attached: Option<Box<dyn Send>>,
 }
 
 impl Lease {
@@ -122,6 +123,7 @@ impl Lease {
                 guards: 1,
                 keepers: 0,
                 holding: Some(holding),
+                attached: None,
             }),
             ended: Notify::new(),
         })
@@ -177,6 +179,11 @@ impl Lease {
         Ok(true)
     }
 
+    /// Keeps `value` until the lease is let go, even if it is lost before.
+    pub(crate) fn attach(&self, value: Box<dyn Send>) {
+        self.state.lock().attached = Some(value);
+    }
+
     pub(crate) fn add_keeper(&self) {
         self.state.lock().keepers += 1;
     }
@@ -202,8 +209,8 @@ impl Lease {
         if state.guards > 0 || is_kept || state.holding.is_none() {
             return (is_valid, None);
         }
-        let holding = state.holding.take();
-        drop(state);
+        let (holding, attached) = (state.holding.take(), state.attached.take());
+        drop((state, attached));
         if !is_valid {
             self.mark_lost();
         }

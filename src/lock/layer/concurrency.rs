@@ -232,7 +232,14 @@ impl Admission for Limiting {
             }
         };
         let error = match taken {
-            Ok(guard) => return Ok(Some(guard)),
+            Ok(guard) => {
+                if config.options.on_failure.is_none() {
+                    guard
+                        .lease()
+                        .attach(Box::new(limiting.local.count(&key.name)));
+                }
+                return Ok(Some(guard));
+            }
             Err(error) => error,
         };
         // The last means that the reserve leaves nothing of the limit.

@@ -1,4 +1,4 @@
-//! The permits that one instance gives out by itself while Redis fails.
+//! The permits that one instance has in use, by which it limits itself while Redis fails.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -39,6 +39,11 @@ impl LocalPermits {
             }
         };
         timeout(wait, taking).await.ok()
+    }
+
+    /// Counts a permit that Redis has granted.
+    pub(super) fn count(self: &Arc<Self>, key: &[u8]) -> Option<LocalPermit> {
+        self.try_take(key, u32::MAX)
     }
 
     fn try_take(self: &Arc<Self>, key: &[u8], limit: u32) -> Option<LocalPermit> {

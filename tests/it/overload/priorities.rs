@@ -81,6 +81,10 @@ async fn permits_are_renewed_behind_a_backlog_on_a_trickling_link() {
         ));
     }
     assert_eq!(most.load(SeqCst), 5);
+
+    // Nor does an outage make room beside them.
+    proxy.set(Link::Cut);
+    assert_eq!(request(&app, "GET", "/", ("a", "")).await.0, 429);
 }
 
 #[tokio::test]

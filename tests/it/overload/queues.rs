@@ -95,7 +95,8 @@ async fn a_burst_of_large_enqueues_waits_its_turn() {
 
 #[tokio::test]
 async fn a_burst_of_small_enqueues_waits_or_is_refused_unsent() {
-    let backend = Backend::private();
+    // A debug build can take longer for these than a call may wait by default.
+    let backend = Backend::private().patient();
     let redis = backend.connect().await;
     let (bystanders, queue) = (Bystanders::on(&redis).await, Queue::new(&redis, "jobs"));
     let burst = try_join_all((0..50_000).map(|job| queue.enqueue(&job)));

@@ -97,7 +97,9 @@ impl Interpreter {
             if head.starts_with('R') {
                 return Ok(bytes);
             }
-            self.input.write_all(&exchange(&bytes, server)?)?;
+            // The script must end before the next begins, even if its client has gone.
+            let reply = exchange(&bytes, server).unwrap_or_else(|_| b"-ERR gone\r\n".to_vec());
+            self.input.write_all(&reply)?;
         }
     }
 }
