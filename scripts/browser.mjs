@@ -14,16 +14,23 @@ const { chromium } = createRequire(`${process.cwd()}/target/page/`)("playwright-
 const [programs, executablePath] = process.argv.slice(2);
 export const browser = await chromium.launch({ executablePath });
 
-function start(program, args, env) {
-  const child = spawn(program, args, { env: { PATH: process.env.PATH, LISTEN: "127.0.0.1:0", ...env }, stdio: ["ignore", "pipe", "ignore"] });
-  process.on("exit", () => child.kill("SIGKILL"));
-  return child;
+const children = [];
+process.on("exit", () => children.forEach((child) => child.kill("SIGKILL")));
+
+// Gives the program and its output, once that matches `ready`.
+function start(program, args, env, ready) {
+  const child = spawn(program, args, { env: { PATH: process.env.PATH, LISTEN: "127.0.0.1:0", ...env }, stdio: ["ignore", "pipe", "pipe"] });
+  children.push(child);
+  let output = "";
+  return new Promise((resolve, reject) => {
+    for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => ready.test((output += text)) && resolve([child, output]));
+    child.on("close", () => reject(new Error(`${program} ended before it was ready: ${output}`)));
+  });
 }
 
 export async function serve(program, args, env) {
-  const server = start(`${programs}/${program}`, args, env);
-  const [line] = await once(server.stdout, "data");
-  return { server, url: String(line).match(/http\S+/)[0] };
+  const [server, output] = await start(`${programs}/${program}`, args, env, /Open http\S+\n/);
+  return { server, url: output.match(/Open (http\S+)/)[1] };
 }
 
 export async function listen(answer) {
@@ -41,8 +48,8 @@ export async function freePort() {
 // `port` brings back a server that was killed.
 export async function startRedis({ port, options = [] } = {}) {
   port ??= await freePort();
-  const redis = start(process.env.REDIS_LAYERS_SERVER ?? "redis-server", ["--port", port, "--bind", "127.0.0.1", "--save", "", ...options]);
-  await new Promise((ready) => redis.stdout.on("data", (log) => String(log).includes("Ready to accept") && ready()));
+  const args = ["--port", port, "--bind", "127.0.0.1", "--save", "", ...options];
+  const [redis] = await start(process.env.REDIS_LAYERS_SERVER ?? "redis-server", args, {}, /Ready to accept/);
   return { redis, port, url: `redis://127.0.0.1:${port}` };
 }
 

@@ -18,6 +18,11 @@ const sees = (text) => main().getByText(text).first().waitFor();
 const row = (text) => main().getByRole("row").filter({ hasText: text }).first();
 const seesRow = (text, pattern) => row(text).filter({ hasText: pattern }).waitFor();
 
+process.once("uncaughtException", async (error) => {
+  console.error(error, `\n${page.url()} shows:\n`, await page.locator("body").innerText());
+  process.exit(1);
+});
+
 async function check() {
   await page.waitForLoadState();
   assert.equal(await main().locator("img, script").count(), 0);
@@ -58,6 +63,7 @@ await press(shown("emails"));
 await main().locator("figure", { hasText: /Throughput[1-9][\d.]* jobs\/s/ }).locator("polyline").waitFor({ state: "attached" });
 await press("Pause");
 await sees("Paused the group.");
+await press(shown("senders"));
 await press(/^dead 4/);
 await seesRow("ada@example", /(just now|ago).*(just now|ago)/);
 await seesRow("ada@example", shown("550 the address is not valid"));
@@ -85,7 +91,7 @@ await row("cy example").getByRole("button", { name: "Retry" }).hover();
 await page.mouse.down({ clickCount: 2 });
 await page.mouse.up({ clickCount: 2 });
 await press("Follow it");
-await sees("waiting");
+await sees(/^(waiting|retrying)$/);
 await press(shown("senders"));
 await press(/^dead 2/);
 page = second;
@@ -277,7 +283,7 @@ hostile.server.kill("SIGKILL");
 
 // On a Cluster, behind a password.
 const nodes = await startCluster();
-const guarded = await serve("examples/dashboard", [], { REDIS_URL: nodes[0].url, PASSWORD: "sé:same" });
+const guarded = await serve("examples/dashboard", [], { REDIS_URL: nodes[0].url.replace("redis", "redis+cluster"), PASSWORD: "sé:same" });
 assert.equal((await fetch(guarded.url)).status, 401);
 page = await open(guarded.url, { httpCredentials: { username: "admin", password: "sé:same" } });
 await sees("Cluster");

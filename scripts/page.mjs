@@ -35,6 +35,27 @@ await press("payments", "Pay", "order 101 paid");
 await sees("orders", "a worker sent the receipt for order 101");
 await page.reload();
 await press("orders", "Repeat the request", "replayed: still order 101");
+
+await field("reports", "Customer").fill("a".repeat(300));
+await press("reports", "Start", "that name is too long");
+
+// No report that is under way leaves the list, at a reload or at the sixth.
+await field("reports", "Customer").fill("bo");
+const unfinished = page.locator("#reports .state li:not(.ended)");
+const ahead = await page.request.post(`${url}/reports`, { data: { customer: "bo", steps: 10000 } });
+for (let count = 0; count < 7; count++) {
+  await click("reports", "Start");
+  await unfinished.nth(count).waitFor();
+}
+await page.reload();
+await unfinished.nth(6).waitFor();
+for (let left = 6; left >= 0; left--) {
+  await click("reports", "Cancel");
+  await unfinished.nth(left).waitFor({ state: "detached" });
+}
+await page.request.delete(`${url}/reports/${(await ahead.json()).id}`);
+await page.reload();
+
 const markup = "<img src=x onerror=alert(1)>";
 await refuses("account", "User", "  ");
 await field("account", "User").fill(markup);
@@ -111,26 +132,6 @@ for (const news of [markup, "Tea is back in stock"]) {
 assert.equal(await page.locator("li :is(img, b)").count(), 0);
 
 await sees("leader", `the copy at ${LISTEN} leads`);
-await field("reports", "Customer").fill("a".repeat(300));
-await press("reports", "Start", "that name is too long");
-
-// No report that is under way leaves the list, at a reload or at the sixth.
-await field("reports", "Customer").fill("bo");
-const unfinished = page.locator("#reports .state li:not(.ended)");
-const ahead = await page.request.post(`${url}/reports`, { data: { customer: "bo", steps: 10000 } });
-for (let count = 0; count < 7; count++) {
-  await click("reports", "Start");
-  await unfinished.nth(count).waitFor();
-}
-await page.reload();
-await unfinished.nth(6).waitFor();
-for (let left = 6; left >= 0; left--) {
-  await click("reports", "Cancel");
-  await unfinished.nth(left).waitFor({ state: "detached" });
-}
-await page.request.delete(`${url}/reports/${(await ahead.json()).id}`);
-await page.reload();
-
 assert.match(await page.locator("#reports p").textContent(), /urgent/);
 await press("reports", "Start", "ada: running");
 await press("reports", "Urgent", "ada (urgent): waiting");
@@ -163,7 +164,8 @@ for (const colorScheme of ["light", "dark"]) {
 }
 await page.setViewportSize({ width: 360, height: 740 });
 assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 360);
-for (const control of await page.locator("button, input").all()) assert.ok((await control.boundingBox())?.height >= 44 || await control.isHidden());
+const heights = await page.locator("button, input").evaluateAll(all => all.map(it => it.offsetHeight));
+assert.ok(Math.min(...heights) >= 44, `${heights}`);
 await page.context().close();
 
 // With or without shared workers, news that comes during a broken connection follows, also if it is the first.
