@@ -5,6 +5,7 @@ use redis_layers::rate_limit::Algorithm;
 
 use crate::apps::Workload;
 use crate::direct::{self, Contended, Transport};
+use crate::report::WORK;
 use crate::samples::Samples;
 use crate::store::Link;
 use crate::{Effort, cost, dashboard, http, jobs, worst};
@@ -45,6 +46,7 @@ const TRANSPORTS: [(&str, Transport); 3] = [
 #[derive(Clone, Copy)]
 pub enum Scenario {
     Throughput(Workload),
+    Instructions(&'static str, Workload),
     Contention(Contended),
     Cost { work: cost::Work, is_cluster: bool },
     FixedRate(Workload),
@@ -54,6 +56,7 @@ pub enum Scenario {
     Memory(Algorithm),
     Messages(Transport),
     Jobs(jobs::Measure),
+    Outbox { is_keyed: bool },
     Breaker { has_rate: bool },
     Leaderboard,
     Bounds { is_frozen: bool },
@@ -78,6 +81,12 @@ impl Scenario {
     pub fn all() -> Vec<(String, Self)> {
         let mut all = Vec::new();
         all.extend(THROUGHPUT.map(|(name, load)| (name.into(), Self::Throughput(load))));
+        let counted = THROUGHPUT
+            .iter()
+            .filter(|(name, _)| WORK.iter().any(|(it, _)| it == name));
+        all.extend(
+            counted.map(|&(name, load)| (format!("work_{name}"), Self::Instructions(name, load))),
+        );
         for (name, kind) in [
             ("lock", Contended::Lock),
             ("semaphore", Contended::Semaphore),
@@ -103,6 +112,9 @@ impl Scenario {
         for (name, has_rate) in [("breaker_in_a_row", false), ("breaker_rate", true)] {
             all.push((name.into(), Self::Breaker { has_rate }));
         }
+        for (name, is_keyed) in [("outbox_plain", false), ("outbox_keys", true)] {
+            all.push((name.into(), Self::Outbox { is_keyed }));
+        }
         all.push(("leaderboard".into(), Self::Leaderboard));
         for (name, is_frozen) in [("bounds_keys", false), ("bounds_frozen", true)] {
             all.push((name.into(), Self::Bounds { is_frozen }));
@@ -117,6 +129,7 @@ impl Scenario {
     pub async fn run(self, effort: Effort) -> Result<Samples> {
         match self {
             Self::Throughput(workload) => http::throughput(workload, effort).await,
+            Self::Instructions(name, workload) => http::instructions(name, workload).await,
             Self::Cost { work, is_cluster } => cost::cost(work, is_cluster, effort).await,
             Self::Contention(contended) => direct::contention(contended, effort).await,
             Self::FixedRate(workload) => http::fixed_rate(workload, effort).await,
@@ -129,6 +142,7 @@ impl Scenario {
             Self::Messages(transport) => direct::messages(transport, effort).await,
             Self::Jobs(measure) => jobs::jobs(measure, effort).await,
             Self::Breaker { has_rate } => direct::breaker(has_rate, effort).await,
+            Self::Outbox { is_keyed } => jobs::outbox(is_keyed, effort).await,
             Self::Leaderboard => direct::leaderboard(effort.for_lone_calls(Link::Loopback)).await,
             Self::Bounds { is_frozen } => direct::bounds(is_frozen).await,
             Self::Subscriptions => direct::subscriptions().await,

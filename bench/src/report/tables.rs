@@ -27,6 +27,19 @@ const TABLES: &[Table] = &[
         ],
     },
     Table {
+        title: "Instructions and allocations for one request",
+        shows: |scenario| matches!(scenario, Scenario::Instructions(..)),
+        columns: &[
+            ("Ours", "ours_instructions"),
+            ("Peer", "peer_instructions"),
+            ("Bare", "bare_instructions"),
+            ("Added, ours / peer", "added_vs_peer"),
+            ("Allocations", "ours_allocations"),
+            ("Peer's", "peer_allocations"),
+            ("Bare", "bare_allocations"),
+        ],
+    },
+    Table {
         title: "Cost of a request under full load",
         shows: |scenario| matches!(scenario, Scenario::Throughput(_)),
         columns: &[
@@ -228,6 +241,16 @@ const TABLES: &[Table] = &[
             ("apalis", "apalis_us"),
             ("bullmq", "bullmq_us"),
             ("Ours / chasquimq", "vs_chasquimq"),
+        ],
+    },
+    Table {
+        title: "An outbox on PostgreSQL",
+        shows: |scenario| matches!(scenario, Scenario::Outbox { .. }),
+        columns: &[
+            ("Rows a second", "ours_per_second"),
+            ("Redis CPU µs", "ours_redis_us"),
+            ("Commit to handler, ms", "ours_start_ms"),
+            ("p99", "ours_start_p99_ms"),
         ],
     },
     Table {

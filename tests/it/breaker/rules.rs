@@ -7,7 +7,7 @@ use redis_layers::ErrorKind;
 use redis_layers::breaker::{Admission, BreakerState};
 
 use super::{HOUR, fail, instances, permit, state, try_permit, until_refused};
-use crate::support::{Admin, Backend, eventually};
+use crate::support::{Admin, Backend, FaultProxy, Link, eventually};
 
 #[tokio::test]
 async fn failures_in_a_row_add_up_across_instances_and_open_only_their_key() {
@@ -132,5 +132,40 @@ async fn any_text_is_a_key_of_its_own() {
     }
     for key in backend.keys() {
         assert!(backend.query::<i64>(("PTTL", &key)) > 0, "{key}");
+    }
+}
+
+#[tokio::test]
+async fn redis_and_an_instance_alone_open_where_a_model_does() {
+    let proxy = FaultProxy::to(&Backend::private().patient()).await;
+    let ([shared], [alone]) = (
+        instances(&Backend::shared()).await,
+        instances(proxy.backend()).await,
+    );
+    proxy.set(Link::Cut);
+    let mut random = fastrand::Rng::with_seed(1);
+    for case in 0..40 {
+        let (in_a_row, min_calls, tenths) =
+            (random.u32(1..8), random.u32(1..20), random.u32(1..=10));
+        let outcomes = Vec::from_iter((0..40).map(|_| random.u8(..5) < 2));
+        for breaker in [&shared, &alone] {
+            let breaker = breaker.clone().failures_in_a_row(in_a_row);
+            let breaker = breaker.failure_rate(f64::from(tenths) / 10.0, min_calls, HOUR);
+            let (key, mut streak, mut failures, mut is_open) = (case.to_string(), 0, 0, false);
+            for (calls, &has_failed) in (1..).zip(&outcomes) {
+                let permit = try_permit(&breaker, &key).await;
+                assert_eq!(permit.is_none(), is_open, "call {calls} of case {case}");
+                let Some(permit) = permit else { break };
+                if has_failed {
+                    permit.failure().await;
+                    (streak, failures) = (streak + 1, failures + 1);
+                    is_open = streak >= in_a_row
+                        || (calls >= min_calls && 10 * failures >= tenths * calls);
+                } else {
+                    permit.success().await;
+                    streak = 0;
+                }
+            }
+        }
     }
 }
