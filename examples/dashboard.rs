@@ -36,14 +36,14 @@ const HOUR: Duration = Duration::from_secs(3600);
 #[tokio::main]
 async fn main() -> ExitCode {
     common::run(async |redis, stopping| {
-        fill_caches(&redis).await?;
-        add_users(&redis).await?;
         let access = match std::env::var("PASSWORD") {
             Ok(password) => Access::password("admin", &password),
             // The data is made up. For real data, use `Access::loopback` or one of the others.
             Err(_) => Access::loopback_without_secret(),
         };
         let dashboard = Dashboard::new(&redis, access).actions(true);
+        fill_caches(&redis).await?;
+        add_users(&redis).await?;
         tokio::select! {
             served = common::serve_hyper(dashboard, stopping) => served,
             never = keep_up(|| send_emails(&redis)) => never,
@@ -70,13 +70,17 @@ fn named(text: &str) -> String {
     format!("{text}{}", *SUFFIX)
 }
 
-/// Plain jobs that come in waves. A few of them die.
+/// Jobs that come in waves. A few of them die, and one needs a second attempt.
 async fn send_emails(redis: &Redis) -> Result<(), BoxError> {
     let emails = Queue::<Value>::new(redis, &named("emails"));
     for to in ["ada@example", "bo@@example.com", "cy example.com", "di@"] {
         let email = json!({ "to": named(to), "template": "reset", "token": "s3cr3t" });
         emails.enqueue(&email).await?;
     }
+    let welcome = json!({ "to": named("flo@example.com"), "template": "welcome" });
+    emails
+        .enqueue_job(&NewJob::new(welcome).track(HOUR))
+        .await?;
     let produce = async {
         for tick in 0_u32.. {
             let size = 5.0 + 4.0 * (f64::from(tick) / 25.0).sin();
@@ -93,6 +97,9 @@ async fn send_emails(redis: &Redis) -> Result<(), BoxError> {
         sleep(Duration::from_millis(60 + fastrand::u64(..40))).await;
         if job.value()["template"] == "reset" {
             return Err(GiveUp::new(named("550 the address is not valid")).into());
+        }
+        if job.value()["template"] == "welcome" && job.attempt() == 1 {
+            return Err("451 try again later".into());
         }
         Ok(())
     };

@@ -106,6 +106,10 @@ await press("Resume");
 assert.match(page.url(), /state=dead/);
 await main().getByRole("link", { name: "dead 3" }).waitFor();
 
+await press("done");
+await row("451 try again later").waitFor();
+await main().getByRole("columnheader", { name: "Error of an earlier attempt" }).waitFor();
+
 await go("Queues", shown("reports"));
 await Promise.all([page.waitForEvent("load"), row(shown("nightly")).getByRole("button").dblclick()]);
 await sees("Gave the job to the workers.");
@@ -130,7 +134,7 @@ await row(shown("acme")).waitFor();
 
 await go("Limiters", shown("api"));
 await type("Key", ` ada${HOSTILE} `);
-await seesRow("fixed window", /60/);
+await seesRow("fixed window", /601,000allowed/);
 await seesRow("token bucket", /[56]\d%/);
 await confirm("Reset", main(), "Reset 2 counters.");
 await sees("This key has nothing in use.");

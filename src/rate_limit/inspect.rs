@@ -146,6 +146,7 @@ pub(crate) fn base_of(redis: &Redis, name: &str, key: &[u8]) -> KeyName {
 }
 
 /// As [`base_of`], for a key as it stands between the braces.
+#[cfg(feature = "dashboard")]
 pub(crate) fn stored_base(redis: &Redis, name: &str, part: &str) -> KeyName {
     let root = Keyspace::new(redis, "rate1", name).root();
     root.with_suffix(format!(":{{{part}}}").as_bytes())

@@ -29,7 +29,7 @@ pub async fn router(app: &App) -> Result<Router> {
         Side::Peer if is_local => peer(InMemoryBackend::new(10_000)),
         Side::Peer => peer(RedisBackend::new(connection_manager(&app.url).await?)),
         Side::Ours => {
-            let redis = Redis::connect(&app.url).await?;
+            let redis = app.connect().await?;
             let mut layer = CacheLayer::new(&redis, "pages", TTL).on_failure(OnFailure::Refuse);
             if is_local {
                 layer = layer.local_tier(LocalTier::new(64 << 20));

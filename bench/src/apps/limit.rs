@@ -31,7 +31,7 @@ pub async fn router(app: &App) -> Result<Router> {
         Side::Ours => {
             let redis = match pool {
                 Some(pool) => Redis::from_pool(pool)?,
-                None => Redis::connect(&app.url).await?,
+                None => app.connect().await?,
             };
             let key = Key::header(KEY_HEADER);
             let mut layer = RateLimitLayer::new(&redis, "api", quota(app.workload), key);

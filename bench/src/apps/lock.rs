@@ -24,7 +24,7 @@ pub async fn router(app: &App) -> Result<Router> {
     Ok(match app.side {
         Side::Bare => echo(),
         Side::Ours => {
-            let redis = Redis::connect(&app.url).await?;
+            let redis = app.connect().await?;
             echo().route_layer(LockLayer::new(&redis, "items", Key::path()).lease(LEASE))
         }
         Side::Peer => {

@@ -107,6 +107,15 @@ impl App {
         }
     }
 
+    /// With `BENCH_STATISTICS` set it records the dashboard's statistics, so two runs show their cost.
+    async fn connect(&self) -> Result<redis_layers::Redis> {
+        let redis = redis_layers::Redis::connect(&self.url).await?;
+        if std::env::var_os("BENCH_STATISTICS").is_some() {
+            std::mem::forget(redis.record_statistics());
+        }
+        Ok(redis)
+    }
+
     pub fn is_refusing(&self) -> bool {
         self.workload == Workload::LimitFlood && self.side != Side::Bare
     }

@@ -25,6 +25,7 @@ async fn with_worker(queue: &Queue<String>, checks: impl Future<Output = ()>) {
     let handle = async |job: Job<String>| match job.value().as_str() {
         "die" => Err(GiveUp::new(HOSTILE).into()),
         "fail" => Err("try later".into()),
+        "flaky" if job.attempt() == 1 => Err("try later".into()),
         "hang" => {
             let _ = job.set_progress(&json!({ "step": 3 })).await;
             job.cancelled().await;
@@ -159,6 +160,29 @@ async fn delayed_and_retrying_jobs_and_schedules_run_now() {
     };
     with_worker(&queue, checks).await;
     assert_eq!(schedules().await, before);
+}
+
+#[tokio::test]
+async fn the_error_of_a_job_that_then_succeeded_is_not_current() {
+    let (queue, console) = start().await;
+    let job = NewJob::new("flaky".to_owned()).track(HOUR);
+    let id = queue.enqueue_job(&job).await.unwrap().id().to_string();
+    let checks = async {
+        assert_eq!(
+            console.wait_for(1, "retrying").await["jobs"][0]["error"],
+            "try later"
+        );
+        assert_eq!(console.act_on("run_job", &id).await, 200);
+        console.wait_for(1, "done").await;
+    };
+    with_worker(&queue, checks).await;
+    let job = console
+        .page(&[("page", "job"), NAME, GROUP, ("id", &id)])
+        .await;
+    assert_eq!(
+        (&job["error"], &job["error_of_an_earlier_attempt"]),
+        (&json!(null), &json!("try later"))
+    );
 }
 
 #[tokio::test]
