@@ -10,9 +10,9 @@ use axum::extract::Request;
 use axum::http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use axum::routing::{MethodRouter, get_service};
 use http_body_util::Full;
+use redis_layers::OnFailure;
 use redis_layers::cache::LocalTier;
 use redis_layers::http_cache::CacheLayer;
-use redis_layers::{OnFailure, Redis};
 use tower::{Layer, Service, service_fn};
 use tower_http_cache::backend::{CacheBackend, memory::InMemoryBackend, redis::RedisBackend};
 
