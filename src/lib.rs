@@ -38,6 +38,7 @@
         feature = "queue",
         feature = "rate-limit",
         feature = "session",
+        feature = "waiting-room",
     )),
     allow(dead_code, unused_imports, unused_macros)
 )]
@@ -82,6 +83,7 @@ mod host_traits;
 mod lease;
 mod middleware;
 mod naming;
+mod random;
 mod runtime;
 mod shutdown;
 #[cfg(feature = "cache")]
@@ -95,6 +97,8 @@ pub mod bloom;
 pub mod breaker;
 #[cfg(feature = "cache")]
 pub mod cache;
+#[cfg(feature = "codes")]
+pub mod codes;
 #[cfg(feature = "dashboard")]
 pub mod dashboard;
 #[cfg(any(doc, doctest))]
@@ -110,6 +114,8 @@ pub mod inspect;
 pub mod leaderboard;
 #[cfg(feature = "lock")]
 pub mod lock;
+#[cfg(feature = "presence")]
+pub mod presence;
 #[cfg(feature = "pubsub")]
 pub mod pubsub;
 #[cfg(feature = "queue")]
@@ -120,6 +126,8 @@ pub mod rate_limit;
 pub mod session;
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(feature = "waiting-room")]
+pub mod waiting_room;
 
 pub use client::{Connection, Credentials, Health, Redis, RedisBuilder};
 pub use codec::{Codec, Json};
@@ -148,6 +156,9 @@ pub use rate_limit::{Quota, RateLimitLayer};
 #[cfg(feature = "session")]
 #[doc(no_inline)]
 pub use session::{Session, SessionLayer};
+#[cfg(feature = "waiting-room")]
+#[doc(no_inline)]
+pub use waiting_room::WaitingRoomLayer;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -28,6 +28,7 @@ owners! {
     HttpCache: "http_cache",
     Idempotency: "idempotency",
     Lock: "lock",
+    Presence: "presence",
     Queue: "queue",
     RateLimit: "rate_limit",
     Session: "session",

@@ -53,7 +53,8 @@ impl Semaphore {
     pub(crate) async fn inspect(&self, part: Part<'_>) -> Result<SemaphoreStatus> {
         let mut ticket = self.ticket(b"", "");
         ticket.key = part.key_in(&self.store.keyspace);
-        let (in_use, waiting, limit) = self.store.inspect(&ticket).await?;
+        let (in_use, waiting, limit, _): super::semaphore::Inspected =
+            self.store.inspect(&ticket).await?;
         Ok(SemaphoreStatus {
             in_use,
             waiting,

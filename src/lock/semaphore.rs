@@ -25,6 +25,9 @@ static SEMAPHORE: Kind = Kind {
     held_metric: "redis_layers_semaphore_held_seconds",
 };
 
+/// The permits in use, the waiters, their limit, and the milliseconds that the ticket has left.
+pub(super) type Inspected = (u32, u32, Option<u32>, u64);
+
 /// Gives out a limited number of permits for each key. Semaphores with the same name share them,
 /// in every process.
 ///
@@ -44,7 +47,7 @@ pub struct Semaphore {
     pub(super) store: Arc<Lines>,
     pub(super) layer_keys: Arc<LayerKeys>,
     pub(super) watchdog: Arc<Watchdog>,
-    limit: Arc<AtomicU32>,
+    pub(super) limit: Arc<AtomicU32>,
     lease: Duration,
 }
 
@@ -153,7 +156,7 @@ impl Semaphore {
 
     pub(super) async fn in_use_as(&self, name: &[u8]) -> Result<u32> {
         let ticket = self.ticket(name, "");
-        let (in_use, _waiting, _limit): (u32, u32, Option<u32>) = (self
+        let (in_use, ..): Inspected = (self
             .watchdog
             .span("status")
             .run(self.store.inspect(&ticket)))

@@ -22,6 +22,7 @@ pub use body::response::ResponseBody;
 pub(crate) use body::stall::{StallLimit, limit_stalls};
 pub use key::{ClientIp, Key, PeerAddr};
 pub(crate) use key::{await_keys, pending_keys};
+pub(crate) use protocol::cookies::cookie_values;
 pub(crate) use protocol::grpc::Protocol;
 pub(crate) use protocol::path::{original_uri, route};
 pub(crate) use protocol::{forwarded, grpc, stored_response};

@@ -4,7 +4,7 @@
 // A `topic` adds a history to that, and a `watched` value keeps only the latest.
 
 mod channel;
-mod fanout;
+pub(crate) mod fanout;
 mod pattern;
 mod subscription;
 mod topic;

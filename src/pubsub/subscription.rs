@@ -115,7 +115,7 @@ pub enum Missed {
 }
 
 impl Missed {
-    pub(super) fn count(&self, label: &Arc<str>) {
+    pub(crate) fn count(&self, label: &Arc<str>) {
         let outcome = match self {
             Self::Gap => "gap",
             Self::Lagged(_) => "lagged",

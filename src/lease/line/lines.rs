@@ -87,6 +87,12 @@ impl Lines {
         Ticket::new(self.keyspace.key(key), serial, token, lease)
     }
 
+    /// A ticket whose token other processes know too. It never waits, so nothing has to wake it.
+    pub(crate) fn known_ticket(&self, key: &[u8], token: String, lease: Duration) -> Ticket {
+        let serial = self.tickets_issued.fetch_add(1, Relaxed);
+        Ticket::new(self.keyspace.key(key), serial, token, lease)
+    }
+
     /// What the script tells of the key of `ticket`, which does not enter.
     pub(crate) async fn inspect<T: FromRedisValue>(&self, ticket: &Ticket) -> Result<T> {
         let steps = [(Action::Inspect, ticket)];

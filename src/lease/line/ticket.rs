@@ -112,6 +112,11 @@ impl TicketGuard {
         }
     }
 
+    /// Leaves the ticket in Redis until its lease ends.
+    pub(crate) fn keep(mut self) {
+        self.is_in_redis = false;
+    }
+
     /// Says whether the ticket held its key until now.
     pub(crate) async fn leave(mut self) -> Result<bool> {
         if let Some(request) = &mut self.unanswered {

@@ -285,7 +285,7 @@ impl Locker {
     }
 
     /// Dragonfly's clock counts milliseconds. A lock that came free within one would give its fence again.
-    async fn let_clock_pass(&self, grant: &Grant, mode: Mode) {
+    pub(crate) async fn let_clock_pass(&self, grant: &Grant, mode: Mode) {
         if self.has_fine_clock.load(Relaxed) {
             return;
         }
@@ -330,9 +330,16 @@ impl Locker {
     }
 
     /// `None` for a Redlock.
-    pub(crate) fn only_store(&self) -> Option<&Lines> {
+    pub(crate) fn only_store(&self) -> Option<&Arc<Lines>> {
         match &self.servers {
             Servers::One(store, _) => Some(store),
+            Servers::Independent(_) => None,
+        }
+    }
+
+    pub(crate) fn replication(&self) -> Option<&Replication> {
+        match &self.servers {
+            Servers::One(_, replication) => replication.as_deref(),
             Servers::Independent(_) => None,
         }
     }

@@ -9,6 +9,6 @@ pub(super) mod handle;
 pub(super) mod multi;
 pub(super) mod owner;
 mod redlock;
-mod replication;
+pub(super) mod replication;
 pub(super) mod status;
 pub(super) mod token;

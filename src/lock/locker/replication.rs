@@ -17,7 +17,7 @@ use crate::runtime::timeout;
 const CONNECTIONS: usize = 16;
 const CLUSTER_SLOTS: usize = 16_384;
 
-pub(super) struct Replication(Batcher<ConfirmedScript>);
+pub(crate) struct Replication(Batcher<ConfirmedScript>);
 
 struct ConfirmedScript {
     script: LineScript,
@@ -47,7 +47,10 @@ impl Replication {
         Ok(Replicated(guard, Arc::clone(self)))
     }
 
-    fn send_renewal(&self, ticket: Arc<Ticket>) -> impl Future<Output = Result<bool>> + Send {
+    pub(crate) fn send_renewal(
+        &self,
+        ticket: Arc<Ticket>,
+    ) -> impl Future<Output = Result<bool>> + Send {
         let group = self.0.batch().script.redis.batch_group(&ticket.key);
         let request = Request {
             action: Action::Renew,

@@ -9,6 +9,9 @@ use super::token::{self, Mode};
 use crate::error::{Error, Result};
 use crate::lease::line::{Lines, Ticket};
 
+/// The holders, the waiters, the fence, the first tokens, and the milliseconds that the first has left.
+pub(crate) type Inspected = (u32, u32, u64, Vec<String>, u64);
+
 /// Who held a lock, and how many waited for it, when [`Locker::status`] asked.
 #[derive(Clone, Debug)]
 pub struct LockStatus {
@@ -58,8 +61,7 @@ impl Locker {
 }
 
 pub(crate) async fn status_of(store: &Lines, ticket: &Ticket) -> Result<LockStatus> {
-    let (holder_count, waiting, fence, tokens, left): (u32, u32, u64, Vec<String>, u64) =
-        store.inspect(ticket).await?;
+    let (holder_count, waiting, fence, tokens, left): Inspected = store.inspect(ticket).await?;
     let asked_at = SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(fence));
     let asked_at = asked_at.ok_or_else(Error::unexpected_reply)?;
     let holder = |token: &String| LockHolder {

@@ -1,6 +1,6 @@
 -- Takes, renews and gives back permits. It follows `lease/line/protocol.lua`, and each step has one
 -- more number, as '<d': the semaphore's limit. Inspecting gives the number of permits in use, the
--- number of waiters, and the limit if there are any.
+-- number of waiters, the limit if there are any, and the ms that the token has left.
 --
 -- A token ends in `*count-reserve`, unless these are 1 and 0: it takes `count` permits, and only if
 -- `reserve` more stay free. A semaphore is one sorted set, whose scores fall into three ranges:
@@ -203,7 +203,9 @@ local function run(key, token, action, lease, limit)
     return 1
   elseif action == 'i' then
     if not advance(semaphore) then return nil end
-    return { semaphore.used, semaphore.limit and call('ZCOUNT', key, '-inf', '(0') or 0, semaphore.limit or false }
+    local waiters = semaphore.limit and call('ZCOUNT', key, '-inf', '(0') or 0
+    local left = math.max(0, (tonumber(call('ZSCORE', key, token)) or 0) - now)
+    return { semaphore.used, waiters, semaphore.limit or false, left }
   end
   return enter(semaphore, token, lease, limit, action == 'w')
 end

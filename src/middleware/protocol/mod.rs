@@ -1,5 +1,6 @@
 //! How requests and responses are written: on the wire, by proxies, and in Redis.
 
+pub(super) mod cookies;
 pub(crate) mod forwarded;
 pub(crate) mod grpc;
 pub(super) mod path;

@@ -7,10 +7,10 @@
 --   m<ID>        the message
 -- An ID is the time of publishing in microseconds, and is always above the one before.
 -- KEYS: the history. Its name is also its channel.
--- ARGV: its time to live in milliseconds, then the script's own
+-- ARGV: its time to live in milliseconds, or '' to store nothing; then the script's own
 -- Reply: nil if the format is unknown
 -- Includes: client/clock.lua, lua/common.lua
--- Exports: key, index_field, id_and_size, head, first, last
+-- Exports: key, index_field, id_and_size, first_after, head, first, last
 
 key = KEYS[1]
 
@@ -23,16 +23,34 @@ function id_and_size(serial)
   return tonumber(id), tonumber(size)
 end
 
+-- The serial of the first message with a higher ID. Most readers are up to date, and need no search.
+function first_after(id)
+  local low, high = first, last + 1
+  if first > last or id_and_size(last) <= id then
+    return high
+  end
+  while low < high do
+    local middle = math.floor((low + high) / 2)
+    if id_and_size(middle) > id then
+      high = middle
+    else
+      low = middle + 1
+    end
+  end
+  return low
+end
+
 -- An empty history is stored too, so that a subscriber can tell later whether it was lost.
 local kind = redis.call('TYPE', key).ok
-if kind == 'none' then
+if kind == 'none' and ARGV[1] ~= '' then
   local began = digits(read_clock())
   redis.call('HSET', key, 'format', '1', 'first', '1', 'last', '0', 'size', '0', 'i0', began .. ' 0')
   redis.call('PEXPIRE', key, ARGV[1])
-elseif kind ~= 'hash' then
+elseif kind ~= 'hash' and kind ~= 'none' then
   return false
 end
-head = redis.call('HMGET', key, 'format', 'first', 'last', 'size')
+head = kind == 'none' and ARGV[1] == '' and { '1', '1', '0', '0' }
+  or redis.call('HMGET', key, 'format', 'first', 'last', 'size')
 if head[1] ~= '1' then
   return false
 end

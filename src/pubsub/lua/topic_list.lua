@@ -6,20 +6,7 @@
 
 local after, max_count, max_size = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 
--- Finds the first message with a higher ID. Most readers are up to date, and need no search.
-local start, high = first, last + 1
-if id_and_size(last) <= after then
-  start = high
-end
-while start < high do
-  local middle = math.floor((start + high) / 2)
-  if id_and_size(middle) > after then
-    high = middle
-  else
-    start = middle + 1
-  end
-end
-
+local start = first_after(after)
 local ids, total = {}, 0
 for serial = start, math.min(last, start + max_count - 1) do
   local id, size = id_and_size(serial)

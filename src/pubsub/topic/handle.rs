@@ -12,9 +12,12 @@ use super::id::MessageId;
 use super::subscription::{Shared, TopicSubscription};
 use crate::client::{self, Redis};
 use crate::codec::{self, Codec, Json, check_size};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::pubsub::Missed;
 use crate::pubsub::fanout::hub::{Hubs, Reader, child_name};
 use crate::telemetry::{self, OperationSpan};
+
+const MAX_PAGE: usize = 1000;
 
 /// Publishes messages of type `T`, and keeps the latest ones, so that a subscriber on any instance
 /// can resume after an ID. Clones are cheap.
@@ -107,6 +110,62 @@ impl<T: 'static> Topic<T> {
         self.check()?;
         let page = self.shared.histories.read(&self.name, MessageId::MAX);
         Ok(page.await?.previous)
+    }
+
+    /// The last `count` messages of the history, oldest first. `count` may be 1,000 at most.
+    ///
+    /// Subscribe after the last one's ID to miss nothing, or after [`MessageId::ZERO`] if there is none.
+    /// Messages that do not decode are left out.
+    pub async fn latest(&self, count: usize) -> Result<Vec<(MessageId, T)>>
+    where
+        T: Send,
+    {
+        self.before(MessageId::MAX, count).await
+    }
+
+    /// As [`latest`](Self::latest), for the messages before `id`. Give it the first ID of one page to get
+    /// the page before. There are fewer than `count` only where the history begins.
+    pub async fn before(&self, mut id: MessageId, count: usize) -> Result<Vec<(MessageId, T)>>
+    where
+        T: Send,
+    {
+        let Shared {
+            histories,
+            label,
+            codec,
+        } = &*self.shared;
+        let reading = async {
+            self.check()?;
+            if count > MAX_PAGE {
+                return Err(Error::invalid_input("a page has 1,000 messages at most"));
+            }
+            let mut found = Vec::new();
+            while found.len() < count {
+                let page = histories
+                    .read_back(&self.name, id, count - found.len())
+                    .await?;
+                let Some((oldest, _)) = page.last() else {
+                    break;
+                };
+                id = *oldest;
+                for (id, payload) in page {
+                    let fits = check_size(
+                        "the message",
+                        payload.len(),
+                        histories.config.max_message_size,
+                    );
+                    match fits.and_then(|()| codec::decode(&**codec, &payload)) {
+                        Ok(message) => found.push((id, message)),
+                        Err(error) => Missed::Undecodable(error).count(label),
+                    }
+                }
+            }
+            found.reverse();
+            Ok(found)
+        };
+        OperationSpan::receive("topic", "read", label)
+            .run(reading)
+            .await
     }
 
     /// Subscribes to the messages that are published from now on.

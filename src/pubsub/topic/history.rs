@@ -12,6 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 static PUBLISH: Script = Script::new(lua!("pubsub/lua/topic_publish.lua"));
 static LIST: Script = Script::new(lua!("pubsub/lua/topic_list.lua"));
+static LIST_BACK: Script = Script::new(lua!("pubsub/lua/topic_list_back.lua"));
 
 /// Redis frees an expired history in one step, which must stay short.
 const MAX_HISTORY: usize = 50_000;
@@ -128,6 +129,31 @@ impl Histories {
         let read = read_page(redis, key, self.config.ttl, after);
         self.reads.run(&subject, Box::pin(read)).await
     }
+
+    /// Up to `count` of the newest messages with a lower ID than `before`, newest first. It is empty
+    /// only if there are none.
+    pub(super) async fn read_back(
+        &self,
+        name: &str,
+        before: MessageId,
+        count: usize,
+    ) -> Result<Vec<(MessageId, Vec<u8>)>> {
+        let key = self.key(name);
+        let call = self.redis.script(&LIST_BACK, [&key]).arg("");
+        let call = call.arg((
+            before.0.saturating_sub(1),
+            count.min(PAGE_MESSAGES),
+            PAGE_BYTES,
+        ));
+        let listed: Option<(Vec<u64>, usize)> = call.run().await?;
+        let (ids, size) = listed.ok_or_else(unknown_format)?;
+        let payloads = fetch(&self.redis, &key, &ids, size).await?;
+        // One that has left the history since it was listed has taken all older ones along.
+        let messages = ids.into_iter().zip(payloads);
+        Ok(Vec::from_iter(
+            messages.map_while(|(id, it)| Some((MessageId(id), it?))),
+        ))
+    }
 }
 
 async fn read_page(redis: Redis, key: KeyName, ttl: Duration, after: MessageId) -> Result<Page> {
@@ -140,12 +166,7 @@ async fn read_page(redis: Redis, key: KeyName, ttl: Duration, after: MessageId) 
         messages: VecDeque::with_capacity(ids.len()),
         is_last,
     };
-    if ids.is_empty() {
-        return Ok(page);
-    }
-    let fields = Vec::from_iter(ids.iter().map(|id| format!("m{id}")));
-    let call = redis.command("HMGET", &key).arg(fields).expecting(size);
-    let payloads: Vec<Option<Vec<u8>>> = call.run().await?;
+    let payloads = fetch(&redis, &key, &ids, size).await?;
     for (id, payload) in ids.into_iter().map(MessageId).zip(payloads) {
         match payload {
             Some(payload) => page.messages.push_back((id, payload.into())),
@@ -157,6 +178,24 @@ async fn read_page(redis: Redis, key: KeyName, ttl: Duration, after: MessageId) 
         }
     }
     Ok(page)
+}
+
+async fn fetch(
+    redis: &Redis,
+    key: &KeyName,
+    ids: &[u64],
+    size: usize,
+) -> Result<Vec<Option<Vec<u8>>>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let fields = Vec::from_iter(ids.iter().map(|id| format!("m{id}")));
+    redis
+        .command("HMGET", key)
+        .arg(fields)
+        .expecting(size)
+        .run()
+        .await
 }
 
 fn unknown_format() -> Error {

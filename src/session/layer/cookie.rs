@@ -3,8 +3,6 @@
 use std::time::Duration;
 
 use cookie::Cookie;
-use http::HeaderMap;
-use http::header::COOKIE;
 
 use crate::error::{Error, Result};
 
@@ -221,24 +219,4 @@ impl CookieFormat {
         cookie.make_removal();
         cookie.to_string()
     }
-}
-
-/// Works on bytes: other cookies need not be UTF-8, and trimming Unicode spaces would let a
-/// cookie that a sibling domain set pass for a `__Host-` one.
-pub(crate) fn cookie_values<'a>(
-    headers: &'a HeaderMap,
-    name: &'a str,
-) -> impl Iterator<Item = &'a [u8]> {
-    let lines = headers.get_all(COOKIE).into_iter();
-    let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-    pairs.filter_map(move |pair| {
-        let after_name = pair
-            .trim_ascii()
-            .strip_prefix(name.as_bytes())?
-            .trim_ascii_start();
-        Some(match after_name.strip_prefix(b"=")?.trim_ascii_start() {
-            [b'"', quoted @ .., b'"'] => quoted,
-            bare => bare,
-        })
-    })
 }

@@ -12,9 +12,10 @@ use http::{HeaderMap, Uri};
 use tokio::time::Instant;
 
 use super::config::Config;
-use super::cookie::{CookieFormat, SameSite, cookie_values};
+use super::cookie::{CookieFormat, SameSite};
 use super::transport::{Notice, Transport};
 use crate::error::Result;
+use crate::middleware::cookie_values;
 use crate::session::store::token::Token;
 use crate::session::visit::state::State;
 

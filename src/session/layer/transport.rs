@@ -5,8 +5,9 @@ use std::time::Duration;
 use http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::cookie::{CookieFormat, SessionCookie, cookie_values};
+use super::cookie::{CookieFormat, SessionCookie};
 use crate::error::{Error, Result};
+use crate::middleware::cookie_values;
 use crate::session::store::token::Token;
 
 /// A browser sends one cookie for each path and domain that has one of the name. Each costs a read.

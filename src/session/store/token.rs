@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use crate::client::digest;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 
 const LOCATOR_CHARS: usize = 20;
 const CHARS: usize = 48;
@@ -32,11 +32,7 @@ impl Token {
     }
 
     pub(crate) fn random() -> Result<Self> {
-        let mut random = [0; CHARS / 4 * 3];
-        getrandom::fill(&mut random).map_err(|cause| {
-            let message = "the system gives no random numbers";
-            Error::caused_by(ErrorKind::Config, message, cause.to_string())
-        })?;
+        let random: [u8; CHARS / 4 * 3] = crate::random::bytes()?;
         Ok(Self::new(URL_SAFE_NO_PAD.encode(random)))
     }
 

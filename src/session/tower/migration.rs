@@ -11,8 +11,8 @@ use tower_sessions_core::session::{Id, Record};
 use tower_sessions_core::{SessionStore, session_store};
 
 use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::middleware::cookie_values;
 use crate::session::handle::sign_in::SignIn;
-use crate::session::layer::cookie::cookie_values;
 
 type Converted = (Option<SignIn>, HashMap<String, Value>);
 type Convert = dyn Fn(Record) -> BoxFuture<'static, Result<Converted, BoxError>> + Send + Sync;
