@@ -237,7 +237,13 @@ impl Keeper {
             }
             let is_repeat = answers.is_empty() && !self.update.changes.is_empty();
             self.update.prolongs_keys = self.keys_prolonged_at.elapsed() > PROLONG_KEYS_AFTER;
-            let updated = urgently(self.roster.rooms.update(self.update.clone())).await;
+            let updating = self.roster.rooms.update(self.update.clone());
+            let is_join = |(_, step): &(_, Step)| matches!(step, Step::Join(_));
+            let updated = match self.update.serial == 0 && self.update.changes.iter().all(is_join) {
+                true => updating.await,
+                // The call keeps or gives up a lease.
+                false => urgently(updating).await,
+            };
             was_refused = updated.is_err();
             match updated {
                 Ok(updated) => {

@@ -10,6 +10,9 @@ mod formats;
 
 // These take every pattern.
 #[cfg(all(
+    feature = "codes",
+    feature = "presence",
+    feature = "waiting-room",
     feature = "http-cache",
     feature = "idempotency",
     feature = "leaderboard",
@@ -60,6 +63,8 @@ mod bloom;
 mod breaker;
 #[cfg(feature = "cache")]
 mod cache;
+#[cfg(feature = "codes")]
+mod codes;
 #[cfg(feature = "dashboard")]
 mod dashboard;
 #[cfg(feature = "http-cache")]
@@ -72,6 +77,8 @@ mod inspect;
 mod leaderboard;
 #[cfg(feature = "lock")]
 mod lock;
+#[cfg(feature = "presence")]
+mod presence;
 #[cfg(feature = "pubsub")]
 mod pubsub;
 #[cfg(feature = "queue")]
@@ -80,3 +87,5 @@ mod queue;
 mod rate_limit;
 #[cfg(feature = "session")]
 mod session;
+#[cfg(feature = "waiting-room")]
+mod waiting_room;

@@ -27,6 +27,7 @@ fn rules(feature: &str) -> Vec<&'static str> {
 pub(super) fn restricted(backend: &Backend, workload: &str) -> Backend {
     let own = match workload {
         "commands" => vec!["incrby"],
+        "holds" => rules("`lock`"),
         "cache" => [rules("`cache`"), rules("`bloom`")].concat(),
         "session" => [rules("`session`"), rules("`tower-sessions015`")].concat(),
         pattern => rules(&format!("`{}`", pattern.replace('_', "-"))),
@@ -93,17 +94,24 @@ fn the_manual_lists_the_commands_in_the_source() {
         "bloom",
         "breaker",
         "cache",
+        "codes",
         "idempotency",
         "leaderboard",
         "lock",
+        "presence",
         "pubsub",
         "queue",
         "rate_limit",
         "session",
+        "waiting_room",
     ];
     for pattern in patterns {
         let mut sent = BTreeSet::new();
         commands_in(&Path::new("src").join(pattern), &mut sent);
+        if pattern == "presence" {
+            // It announces as channels do, by a command that the script chooses.
+            sent.extend(["publish", "spublish"].map(str::to_owned));
+        }
         if pattern == "cache" {
             commands_in(Path::new("src/store"), &mut sent);
         }

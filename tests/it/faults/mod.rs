@@ -12,6 +12,8 @@ mod bloom;
 mod breaker;
 #[cfg(feature = "cache")]
 mod cache;
+#[cfg(feature = "codes")]
+mod codes;
 #[cfg(feature = "http-cache")]
 mod http_cache;
 #[cfg(feature = "idempotency")]
@@ -20,12 +22,16 @@ mod idempotency;
 mod leaderboard;
 #[cfg(feature = "lock")]
 mod lock;
+#[cfg(feature = "presence")]
+mod presence;
 #[cfg(feature = "pubsub")]
 mod pubsub;
 #[cfg(feature = "queue")]
 mod queue;
 #[cfg(feature = "rate-limit")]
 mod rate_limit;
+#[cfg(all(feature = "codes", feature = "lock", feature = "waiting-room"))]
+mod sale;
 #[cfg(feature = "session")]
 mod session;
 
@@ -74,6 +80,16 @@ const WORKLOADS: &[(&str, Workload)] = &[
     #[cfg(feature = "rate-limit")]
     ("rate_limit", |storm| {
         rate_limit::workload(storm).boxed_local()
+    }),
+    #[cfg(feature = "codes")]
+    ("codes", |storm| codes::workload(storm).boxed_local()),
+    #[cfg(feature = "presence")]
+    ("presence", |storm| presence::workload(storm).boxed_local()),
+    #[cfg(all(feature = "codes", feature = "lock", feature = "waiting-room"))]
+    ("holds", |storm| sale::holds(storm).boxed_local()),
+    #[cfg(all(feature = "codes", feature = "lock", feature = "waiting-room"))]
+    ("waiting_room", |storm| {
+        sale::waiting_room(storm).boxed_local()
     }),
     #[cfg(feature = "session")]
     ("session", |storm| session::workload(storm).boxed_local()),

@@ -8,6 +8,10 @@ mod breaker;
 mod cache;
 #[cfg(feature = "cache")]
 mod cache_shape;
+#[cfg(feature = "codes")]
+mod codes;
+#[cfg(feature = "lock")]
+mod hold;
 #[cfg(feature = "http-cache")]
 mod http_cache;
 #[cfg(feature = "idempotency")]
@@ -20,6 +24,8 @@ mod leases;
 mod lock;
 #[cfg(feature = "pubsub")]
 mod origin;
+#[cfg(feature = "presence")]
+mod presence;
 #[cfg(feature = "pubsub")]
 mod pubsub;
 #[cfg(feature = "queue")]
@@ -44,3 +50,5 @@ mod session_cookie;
 mod topic;
 #[cfg(feature = "tower-sessions015")]
 mod tower_sessions;
+#[cfg(feature = "waiting-room")]
+mod waiting_room;

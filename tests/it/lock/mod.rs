@@ -6,6 +6,7 @@ mod cost;
 mod defaults;
 mod election;
 mod grpc;
+mod holds;
 mod keys;
 mod layer;
 mod line;

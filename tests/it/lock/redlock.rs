@@ -141,3 +141,18 @@ async fn the_layer_takes_a_redlock() {
     let _guard = locker.lock("global", PATIENCE).await.unwrap();
     assert_eq!(site.post("/").send().await.status, 409);
 }
+
+/// Three prefixes stand in for three servers, so that this runs on every kind of host.
+#[tokio::test]
+async fn fences_are_agreed_on_the_shared_server() {
+    let handles = [Backend::shared(), Backend::shared(), Backend::shared()];
+    let handles = futures_util::future::join_all(handles.iter().map(Backend::connect)).await;
+    let (locker, mut last) = (Locker::redlock(&handles, NAME), 0);
+    for _ in 0..5 {
+        let fence = locker
+            .run("a", PATIENCE, async |held| held.fence())
+            .await
+            .unwrap();
+        assert!(fence > std::mem::replace(&mut last, fence));
+    }
+}

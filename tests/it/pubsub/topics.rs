@@ -363,3 +363,30 @@ async fn a_history_that_begins_again_at_an_earlier_time_is_heard_or_reported() {
     expect(&mut by_push, 7..9).await;
     expect(&mut by_history, 7..9).await;
 }
+
+#[tokio::test]
+async fn the_history_is_paged_backwards_past_what_does_not_decode() {
+    let backend = Backend::shared();
+    let [topic, other] = two_instances(&backend, |topic| topic.history(601)).await;
+    assert_eq!(other.latest(5).await.unwrap(), []);
+    assert!(backend.keys().is_empty());
+
+    let mut ids = publish(&topic, 0..650).await;
+    let texts = Topic::<String>::new(&backend.connect().await, "news").history(601);
+    texts.publish(&"no number".to_owned()).await.unwrap();
+    ids.extend(publish(&topic, 650..700).await);
+    let expected = |numbers: Range<u32>| Vec::from_iter(numbers.map(|it| (ids[it as usize], it)));
+    assert_eq!(other.latest(400).await.unwrap(), expected(300..700));
+    assert_eq!(other.before(ids[300], 1).await.unwrap(), expected(299..300));
+    assert_eq!(
+        other.before(ids[299], 1000).await.unwrap(),
+        expected(100..299)
+    );
+    for id in [ids[100], ids[0], MessageId::ZERO] {
+        assert_eq!(other.before(id, 5).await.unwrap(), []);
+    }
+    assert_eq!(
+        other.latest(1001).await.unwrap_err().kind(),
+        ErrorKind::InvalidInput
+    );
+}

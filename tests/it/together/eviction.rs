@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
+use redis_layers::codes::OneTimeCodes;
 use redis_layers::leaderboard::Leaderboard;
 use redis_layers::lock::{ConcurrencyLayer, LockLayer, Locker, Semaphore};
+use redis_layers::presence::Presence;
 use redis_layers::pubsub::WatchedValue;
 use redis_layers::queue::{ListQueue, NewJob, Queue};
 use redis_layers::rate_limit::RateLimiter;
+use redis_layers::waiting_room::WaitingRoom;
 use redis_layers::{ErrorKind, Key, OnFailure, Quota, RateLimitLayer, Redis};
 
 use crate::support::{Admin, Backend, Site, eventually};
@@ -33,6 +36,24 @@ async fn refusing(redis: &Redis) -> Vec<&'static str> {
                 .check("k")
                 .await
                 .err(),
+        ),
+        (
+            "code",
+            OneTimeCodes::<u32>::new(redis, "c")
+                .issue("ann", &1)
+                .await
+                .err(),
+        ),
+        (
+            "member",
+            Presence::<u32>::new(redis, "p")
+                .join("r", "ann", &1)
+                .await
+                .err(),
+        ),
+        (
+            "visitor",
+            WaitingRoom::new(redis, "w", 1).enter("ann").await.err(),
         ),
         ("deduplication", queue.enqueue_job(&once).await.err()),
         ("job", queue.enqueue(&1).await.err()),
@@ -60,12 +81,20 @@ async fn refusing(redis: &Redis) -> Vec<&'static str> {
 
 #[tokio::test]
 async fn a_pattern_refuses_the_policies_that_could_lose_its_keys() {
-    let expiring = ["lock", "permit", "limit", "deduplication"];
+    let expiring = [
+        "lock",
+        "permit",
+        "limit",
+        "code",
+        "member",
+        "visitor",
+        "deduplication",
+    ];
     let volatile = evicting("volatile-lru");
     assert_eq!(refusing(&volatile.connect().await).await, expiring);
 
     let any = evicting("allkeys-lru");
-    assert_eq!(refusing(&any.connect().await).await.len(), 8);
+    assert_eq!(refusing(&any.connect().await).await.len(), 11);
     let accepting = any.builder().accept_eviction(true).connect_lazy(any.url());
     assert_eq!(refusing(&accepting.unwrap()).await, [""; 0]);
 }
