@@ -86,6 +86,7 @@ mod naming;
 mod random;
 mod runtime;
 mod shutdown;
+mod statistics;
 #[cfg(feature = "cache")]
 mod store;
 mod telemetry;
@@ -137,6 +138,7 @@ pub use middleware::{
     PeerAddr, Rejection, RejectionKind, RequestBody, ResponseBody, ResponseFuture,
 };
 pub use shutdown::ShutdownReport;
+pub use statistics::StatisticsGuard;
 
 #[cfg(feature = "breaker")]
 #[doc(no_inline)]

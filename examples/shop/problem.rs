@@ -4,9 +4,12 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use redis_layers::ErrorKind;
 use serde_json::json;
 
 use crate::database::DatabaseError;
+
+const MAX_NAME_SIZE: usize = 256;
 
 pub(crate) type Answer<T> = Result<T, Problem>;
 
@@ -18,9 +21,26 @@ pub(crate) enum Problem {
 pub(crate) const NO_SUCH_PRODUCT: Problem =
     Problem::Refused(StatusCode::NOT_FOUND, "there is no such product");
 
+/// The name of a user, an item, a player or a customer, without the space around it.
+pub(crate) fn name(text: &str) -> Answer<&str> {
+    let why = match text.trim() {
+        "" => "a name cannot be blank",
+        name if name.len() > MAX_NAME_SIZE => "that name is too long",
+        name => return Ok(name),
+    };
+    Err(Problem::Refused(StatusCode::BAD_REQUEST, why))
+}
+
 impl From<redis_layers::Error> for Problem {
     fn from(error: redis_layers::Error) -> Self {
-        Self::Redis(error)
+        match error.kind() {
+            // The library's own text names its options, which mean nothing to a customer.
+            ErrorKind::TooLarge => Self::Refused(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "that is more than the shop can keep",
+            ),
+            _ => Self::Redis(error),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use redis_layers::Redis;
 use redis_layers::leaderboard::{Entry, Leaderboard, Score};
 use serde::{Deserialize, Serialize};
 
-use crate::problem::{Answer, Problem};
+use crate::problem::{self, Answer, Problem};
 
 const NO_NAME: Problem = Problem::Refused(StatusCode::BAD_REQUEST, "a player needs a name");
 const BAD_POINTS: &str =
@@ -41,10 +41,10 @@ async fn add(
     Path(player): Path<String>,
     body: Result<Json<Points>, JsonRejection>,
 ) -> Answer<Json<Standing>> {
-    let player = player.trim();
-    if player.is_empty() {
+    if player.trim().is_empty() {
         return Err(NO_NAME);
     }
+    let player = problem::name(&player)?;
     let Json(Points { points }) =
         body.map_err(|error| Problem::Refused(error.status(), BAD_POINTS))?;
     let points = (points.to_i64()).ok_or(Problem::Refused(StatusCode::BAD_REQUEST, BAD_POINTS))?;

@@ -46,6 +46,8 @@ mod rate_limit_secret;
 mod session;
 #[cfg(feature = "session")]
 mod session_cookie;
+#[cfg(feature = "dashboard")]
+mod statistics;
 #[cfg(feature = "pubsub")]
 mod topic;
 #[cfg(feature = "tower-sessions015")]

@@ -89,16 +89,19 @@ async fn share_orders(shops: &Shops) {
         call.json(json!({ "product": product })).send()
     };
     let first = order(0, "k", 1).await.json();
-    assert_eq!(first, json!({ "order_id": 1 }));
+    assert_eq!(first, json!({ "order_id": 101 }));
     assert_eq!(order(1, "\"k\"", 1).await.json(), first);
     assert_eq!(order(1, "k", 2).await.status, 422);
-    assert_eq!(order(1, "other", 1).await.json()["order_id"], 2);
+    assert_eq!(order(1, "other", 1).await.json()["order_id"], 102);
     assert_eq!(shops.copy(0).post("/orders").send().await.status, 400);
     eventually("the receipt is sent", async || {
-        shops.copy(1).get("/orders/1").send().await.json()["has_receipt"] == true
+        shops.copy(1).get("/orders/101").send().await.json()["has_receipt"] == true
     })
     .await;
 
+    for unknown in ["/orders/103/pay", "/orders/tea/pay"] {
+        assert_eq!(shops.copy(0).post(unknown).send().await.status, 404);
+    }
     let pay = |number: usize| shops.copy(number).post("/orders/1/pay").send();
     let replies = join_all((0..10).map(pay)).await;
     assert_eq!((count(&replies, 200), count(&replies, 409)), (1, 9));
@@ -119,6 +122,9 @@ async fn share_scores_and_news(shops: &Shops) {
     assert_eq!(shops.copy(0).get("/scores").send().await.json(), expected);
 
     let mut events = shops.copy(0).get("/news").stream().await.into_body();
+    let start = soon("the start", events.frame()).await.unwrap().unwrap();
+    let start = String::from_utf8(start.into_data().unwrap().into()).unwrap();
+    let start = start.strip_prefix("id: ").unwrap().trim_end();
     shops.copy(1).post("/news").body("a\r\nid: b").send().await;
     let event = soon("the news", events.frame()).await.unwrap().unwrap();
     let event = String::from_utf8(event.into_data().unwrap().into()).unwrap();
@@ -138,11 +144,20 @@ async fn share_scores_and_news(shops: &Shops) {
             .stream()
     };
     let mut events = resume(id).await.into_body();
+    let _start = soon("the start", events.frame()).await;
     let event = soon("the missed news", events.frame())
         .await
         .unwrap()
         .unwrap();
     assert!(event.into_data().unwrap().ends_with(b"\ndata: missed\n\n"));
+    // A client whose connection broke before any news has an ID too.
+    let mut events = resume(start).await.into_body();
+    let _start = soon("the start", events.frame()).await;
+    let first = soon("the first news", events.frame())
+        .await
+        .unwrap()
+        .unwrap();
+    assert!(first.into_data().unwrap().ends_with(data.as_bytes()));
     assert_eq!(resume("junk").await.status(), 400);
 }
 
@@ -305,6 +320,18 @@ async fn bad_names_and_numbers_get_a_clear_answer() {
             "/scores/a",
             json!({ "points": 1e300 }),
             "whole number",
+        ),
+        (
+            "POST",
+            "/login",
+            json!({ "user": "a".repeat(2000) }),
+            "name is too long",
+        ),
+        (
+            "POST",
+            "/reports",
+            json!({ "customer": "€".repeat(100), "steps": 1 }),
+            "name is too long",
         ),
         ("PUT", "/products/7", json!({ "price": -1 }), "whole number"),
         ("GET", "/prices/1.5", json!({}), "whole number"),
