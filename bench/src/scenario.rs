@@ -58,6 +58,8 @@ pub enum Scenario {
     Jobs(jobs::Measure),
     Breaker { has_rate: bool },
     Leaderboard,
+    WaitingRoom,
+    Presence { rooms: u64 },
     Bounds { is_frozen: bool },
     Subscriptions,
     Dashboard,
@@ -112,6 +114,10 @@ impl Scenario {
             all.push((name.into(), Self::Breaker { has_rate }));
         }
         all.push(("leaderboard".into(), Self::Leaderboard));
+        all.push(("waiting_room".into(), Self::WaitingRoom));
+        for (name, rooms) in [("presence_one_room", 1), ("presence_many_rooms", 1000)] {
+            all.push((name.into(), Self::Presence { rooms }));
+        }
         for (name, is_frozen) in [("bounds_keys", false), ("bounds_frozen", true)] {
             all.push((name.into(), Self::Bounds { is_frozen }));
         }
@@ -139,6 +145,8 @@ impl Scenario {
             Self::Jobs(measure) => jobs::jobs(measure, effort).await,
             Self::Breaker { has_rate } => direct::breaker(has_rate, effort).await,
             Self::Leaderboard => direct::leaderboard(effort.for_lone_calls(Link::Loopback)).await,
+            Self::WaitingRoom => direct::waiting_room(effort.for_lone_calls(Link::Loopback)).await,
+            Self::Presence { rooms } => direct::presence(rooms).await,
             Self::Bounds { is_frozen } => direct::bounds(is_frozen).await,
             Self::Subscriptions => direct::subscriptions().await,
             Self::Dashboard => dashboard::dashboard(effort).await,

@@ -12,6 +12,7 @@ use redis_layers::session::{CurrentUser, Session};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use crate::online::Online;
 use crate::problem::{self, Answer};
 
 /// Each item is a field of its own, so that two tabs can add items at once.
@@ -32,8 +33,8 @@ pub(crate) fn routes() -> Router {
 }
 
 /// `stopping` ends the streams, which a graceful shutdown would wait for.
-pub(crate) fn event_routes(stopping: CancellationToken) -> Router {
-    Router::new().route("/me/events", get(events).with_state(stopping))
+pub(crate) fn event_routes(online: Online, stopping: CancellationToken) -> Router {
+    Router::new().route("/me/events", get(events).with_state((online, stopping)))
 }
 
 async fn login(session: Session, Json(account): Json<Account>) -> Answer<Json<Account>> {
@@ -53,16 +54,22 @@ async fn me(user: CurrentUser) -> Json<Account> {
 
 /// Greets the user, and ends with the session: at a logout on any copy, or at its expiry.
 async fn events(
-    State(stopping): State<CancellationToken>,
+    State((online, stopping)): State<(Online, CancellationToken)>,
     user: CurrentUser,
     session: Session,
-) -> impl IntoResponse {
+) -> Answer<impl IntoResponse> {
+    let membership = online.join(user.id()).await?;
+    // The stream owns the membership, so the user is online until it is dropped.
+    let silence = stream::once(async move {
+        let _membership = membership;
+        std::future::pending().await
+    });
     let greeting = Event::default().data(serde_json::json!({ "user": user.id() }).to_string());
     let events = stream::iter([Ok::<Event, Infallible>(greeting)])
-        .chain(stream::pending())
+        .chain(silence)
         .take_until(session.ended())
         .take_until(stopping.cancelled_owned());
-    Sse::new(events).keep_alive(KeepAlive::default())
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 
 async fn cart(session: Session) -> Answer<Json<Vec<String>>> {

@@ -14,18 +14,22 @@
 mod account;
 mod admin;
 mod catalog;
+mod codes;
 #[path = "../common/mod.rs"]
 mod common;
 mod database;
 mod leader;
 mod news;
+mod online;
 mod operations;
 mod orders;
 mod page;
 mod ping;
 mod problem;
 mod reports;
+mod sale;
 mod scores;
+mod seats;
 
 use std::env;
 use std::net::SocketAddr;
@@ -39,6 +43,7 @@ use tokio_util::task::TaskTracker;
 use tower_http::csrf::CsrfLayer;
 
 use crate::database::Database;
+use crate::online::Online;
 use crate::orders::Orders;
 use crate::reports::Reports;
 
@@ -65,14 +70,19 @@ async fn serve(
     let sessions = SessionLayer::new(redis).cookie(SessionCookie::new().secure(false));
     let orders = Orders::new(redis, database.clone());
     let reports = Reports::new(redis);
+    let online = Online::new(redis);
 
     let app = page::routes()
         .merge(ping::routes(redis, client))
         .merge(catalog::routes(redis, database, updates.clone())?)
         .merge(account::routes().route_layer(sessions.clone()))
-        .merge(account::event_routes(stopping.clone()).route_layer(sessions))
+        .merge(account::event_routes(online.clone(), stopping.clone()).route_layer(sessions))
         .merge(orders.routes(redis))
         .merge(reports.routes())
+        .merge(online.routes())
+        .merge(sale::routes(redis))
+        .merge(seats::routes(redis))
+        .merge(codes::routes(redis))
         .merge(scores::routes(redis))
         .merge(leader::routes(redis, stopping.clone()))
         .merge(news::routes(redis, stopping.clone()))

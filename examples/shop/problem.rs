@@ -26,6 +26,7 @@ pub(crate) fn name(text: &str) -> Answer<&str> {
     let why = match text.trim() {
         "" => "a name cannot be blank",
         name if name.len() > MAX_NAME_SIZE => "that name is too long",
+        name if name.contains('\0') => "a name cannot have the byte 0",
         name => return Ok(name),
     };
     Err(Problem::Refused(StatusCode::BAD_REQUEST, why))

@@ -61,7 +61,7 @@ impl Name {
         self.key_count
     }
 
-    /// Up to 1,000 of a lock's or a semaphore's keys, of the users who have sessions, or of a
+    /// Up to 1,000 of a lock's or a semaphore's keys, of the users who have sessions, of rooms, or of a
     /// leaderboard's periods. Those that are stored as a digest, or are not text, are left out.
     pub fn items(&self) -> impl Iterator<Item = String> {
         self.items.iter().filter_map(|stored| text_of(stored))

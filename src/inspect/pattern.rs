@@ -61,6 +61,10 @@ const KINDS: &[(&str, Pattern)] = &[
     ("bloom1", Pattern::Bloom),
     ("watch1", Pattern::Watched),
     ("topic1", Pattern::Topic),
+    ("waiting1", Pattern::WaitingRoom),
+    ("presence1", Pattern::Presence),
+    ("code1", Pattern::Codes),
+    ("link1", Pattern::Links),
 ];
 
 impl Pattern {
@@ -111,6 +115,7 @@ impl<'a> KeyPieces<'a> {
     pub(super) fn item(&self) -> Option<&'a str> {
         match (self.pattern, self.segments.as_slice()) {
             (Pattern::Lock | Pattern::Redlock | Pattern::Semaphore, []) => self.part,
+            (Pattern::Presence, []) => self.part,
             (Pattern::Session, ["user"]) => self.part,
             (Pattern::Leaderboard, [period, "members"]) => Some(period),
             _ => None,

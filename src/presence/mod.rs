@@ -6,7 +6,7 @@
 
 mod follower;
 mod handle;
-pub(crate) mod rooms;
+mod rooms;
 mod roster;
 
 pub use follower::{Change, Follower};

@@ -18,7 +18,7 @@ pub(super) const MAX_DATA_BYTES: usize = 1024;
 pub(super) const CHANGE_COST: usize = 128;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Config {
+pub(super) struct Config {
     pub(super) lease: Duration,
     pub(super) max_members: u32,
 }
@@ -65,9 +65,9 @@ pub(super) struct Updated {
     pub(super) refused: Vec<String>,
 }
 
-pub(crate) struct Rooms {
+pub(super) struct Rooms {
     pub(super) name: Arc<str>,
-    pub(crate) keyspace: Keyspace,
+    pub(super) keyspace: Keyspace,
     batcher: Batcher<Updates>,
 }
 
@@ -86,7 +86,7 @@ impl Step {
 }
 
 impl Rooms {
-    pub(crate) fn new(redis: &Redis, name: &str, config: Config) -> Self {
+    pub(super) fn new(redis: &Redis, name: &str, config: Config) -> Self {
         let updates = Updates {
             redis: redis.clone(),
             config,
@@ -144,14 +144,14 @@ impl Rooms {
         }
     }
 
-    pub(crate) async fn count(&self, room: &KeyName) -> Result<u64> {
+    pub(super) async fn count(&self, room: &KeyName) -> Result<u64> {
         self.sweep(room).await?;
         let call = self.redis().command("ZLEXCOUNT", &members_of(room));
         call.arg(("[m", "(n")).run().await
     }
 
     /// Up to `count` members from the ID `from` on, each with its data.
-    pub(crate) async fn list(
+    pub(super) async fn list(
         &self,
         room: &KeyName,
         from: &str,

@@ -38,6 +38,9 @@ mod together;
 mod surroundings;
 
 #[cfg(all(
+    feature = "codes",
+    feature = "presence",
+    feature = "waiting-room",
     feature = "http-cache",
     feature = "idempotency",
     feature = "leaderboard",

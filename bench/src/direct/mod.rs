@@ -3,6 +3,7 @@
 mod bounds;
 mod breaker;
 mod contention;
+mod crowds;
 mod leaderboard;
 mod limiter;
 mod messages;
@@ -13,6 +14,7 @@ use tokio::task::JoinSet;
 pub use bounds::{Weighed, bounds, subscriptions, weigh};
 pub use breaker::breaker;
 pub use contention::{Contended, contention};
+pub use crowds::{presence, waiting_room};
 pub use leaderboard::{LEADERBOARD_QUERIES, leaderboard};
 pub use limiter::{lone_call, memory};
 pub use messages::{Transport, messages};

@@ -254,6 +254,25 @@ const TABLES: &[Table] = &[
             ("Ours at worst", "ours_latest_ms"),
         ],
     },
+    Table {
+        title: "A poll in a waiting room, in µs",
+        shows: |it| matches!(it, Scenario::WaitingRoom),
+        columns: &[
+            ("100,000 waiting", "poll_small_us"),
+            ("1,000,000", "poll_large_us"),
+            ("Ratio", "poll_growth"),
+            ("Round trips", "poll_reads"),
+            ("Bytes a visitor", "visitor_bytes"),
+        ],
+    },
+    Table {
+        title: "100,000 members who stay in their rooms",
+        shows: |it| matches!(it, Scenario::Presence { .. }),
+        columns: &[
+            ("Redis's CPU, % of a core", "redis_percent"),
+            ("Bytes a member", "member_bytes"),
+        ],
+    },
 ];
 
 impl Results {

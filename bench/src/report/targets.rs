@@ -65,6 +65,7 @@ impl Target {
                 ("jobs_start", "vs_chasquimq") => Some(Self::AtMost(1.0)),
                 _ => None,
             },
+            ("presence", "redis_percent") => Some(Self::Under(5.0)),
             (_, "subscription_bytes") => Some(Self::Under(2000.0)),
             ("dashboard", "page_ms" | "scanning_page_ms") => Some(Self::AtMost(200.0)),
             ("dashboard", "command_ms") | (_, "script_ms") => Some(Self::AtMost(25.0)),

@@ -7,15 +7,19 @@ use axum::routing::get;
 
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 
-const SOURCES: [(&str, &str); 8] = [
+const SOURCES: [(&str, &str); 12] = [
     ("account.rs", include_str!("../account.rs")),
     ("catalog.rs", include_str!("../catalog.rs")),
+    ("codes.rs", include_str!("../codes.rs")),
     ("leader.rs", include_str!("../leader.rs")),
     ("news.rs", include_str!("../news.rs")),
+    ("online.rs", include_str!("../online.rs")),
     ("orders.rs", include_str!("../orders.rs")),
     ("ping.rs", include_str!("../ping.rs")),
     ("reports.rs", include_str!("../reports.rs")),
+    ("sale.rs", include_str!("../sale.rs")),
     ("scores.rs", include_str!("../scores.rs")),
+    ("seats.rs", include_str!("../seats.rs")),
 ];
 
 pub(crate) fn routes() -> Router {

@@ -33,7 +33,7 @@ async function call(method, path, body, headers = {}) {
   const isJson = response.headers.get("content-type")?.includes("json");
   const data = await (isJson ? response.json() : response.text());
   const { status } = response;
-  if (!response.ok) throw Object.assign(new Error(`${data.detail ?? (data || response.statusText)} (${status})`), { status });
+  if (!response.ok) throw Object.assign(new Error(`${data.detail ?? (data || response.statusText)} (${status})`), { status, data });
   return { data, headers: response.headers, ms: Math.round(performance.now() - start) };
 }
 
@@ -207,8 +207,52 @@ async function showLeader() {
   show("leader", [leader ? `the copy at ${leader} leads` : "no copy leads"]);
 }
 
+// A visitor keeps its place by asking again. A later click ends the asking of an earlier one.
+let saleClicks = 0;
+forms("sale", async (_, button) => {
+  if (button === "crowd") {
+    // Without cookies, each request is a visitor of its own.
+    await Promise.all(Array.from({ length: 4 }, () => fetch("/sale", { credentials: "omit", cache: "no-store" })));
+    return log("sale", "four others have come");
+  }
+  const click = ++saleClicks;
+  if (button === "leave") return call("POST", "/sale/leave").then(() => log("sale", "you have left"));
+  for (let last; click === saleClicks; await pause(1000)) {
+    const { data } = await call("GET", "/sale").catch(error => error.status === 429 ? error : Promise.reject(error));
+    if (!data.position) return log("sale", `you are inside: ${data.offer}`, "good");
+    if (data.position !== last) log("sale", `you are number ${last = data.position} in line, about ${data.estimated_wait} s to go`);
+  }
+});
+
+let lastHold;
+forms("seats", async (seat, button) => {
+  if (button === "release") {
+    if (!lastHold) return log("seats", "there is no hold to release yet");
+    await call("DELETE", `/holds/${lastHold}`);
+    return log("seats", "released");
+  }
+  const answer = await call("POST", `/seats/${encodeURIComponent(seat)}/hold`).catch(unless(409, null));
+  if (!answer) return log("seats", [typed(seat), " is held already (409)"], "bad");
+  lastHold = answer.data.hold;
+  log("seats", [typed(seat), " is yours for 5 s"], "good");
+});
+
+let voucher;
+const redeem = async () => log("codes", `redeemed: ${(await call("POST", `/codes/${voucher}/redeem`)).data.percent}% off`, "good");
+forms("codes", async (_, button) => {
+  if (button === "new") return log("codes", `new code ${voucher = (await call("POST", "/codes")).data.code}`);
+  if (!voucher) return log("codes", "there is no code to redeem yet");
+  await Promise.all(Array.from({ length: button }, () => reporting("codes", redeem())));
+});
+
+async function showOnline() {
+  const users = (await call("GET", "/online")).data;
+  const names = users.slice(0, 20).flatMap(user => [", ", typed(user)]).slice(1);
+  show("online", [users.length ? [`${users.length} online: `, ...names] : "nobody is online"]);
+}
+
 // Each of these is read again and again. One that cannot be read says so, and keeps no old value.
-const states = { limit: showQuota, account: showAccount, scores: showScores, leader: showLeader };
+const states = { limit: showQuota, account: showAccount, scores: showScores, leader: showLeader, online: showOnline };
 function showUnknown(card) {
   if (card === "account") isAccountKnown = false;
   if (card !== "limit") return show(card, ["not known at the moment"]);

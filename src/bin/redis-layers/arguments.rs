@@ -99,6 +99,14 @@ pub(crate) enum Request {
         name: Option<String>,
         user: Option<String>,
     },
+    /// List the waiting rooms, presence and one-time codes, or show one with a room or a subject
+    Visitors {
+        name: Option<String>,
+        key: Option<String>,
+        /// What NAME is
+        #[arg(long, default_value = "waiting-room", requires = "name")]
+        kind: VisitKind,
+    },
     /// List the leaderboards, or show the top of one
     Boards {
         name: Option<String>,
@@ -112,6 +120,14 @@ pub(crate) enum LockKind {
     Redlock,
     Semaphore,
     Election,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum VisitKind {
+    WaitingRoom,
+    Presence,
+    Codes,
+    Links,
 }
 
 type Parameters<'a> = Vec<(&'static str, Option<&'a str>)>;
@@ -167,6 +183,10 @@ impl Request {
             Self::Sessions { name, user } => {
                 page(["sessions", "users"], name, [("user", user.as_deref())])
             }
+            Self::Visitors { name, key, kind } => {
+                let more = [("pattern", Some(kind.pattern())), ("key", key.as_deref())];
+                page(["visitors", "visit"], name, more)
+            }
             Self::Boards { name, period } => {
                 page(["boards", "board"], name, [("period", period.as_deref())])
             }
@@ -193,6 +213,17 @@ impl LockKind {
             Self::Redlock => "redlock",
             Self::Semaphore => "semaphore",
             Self::Election => "election",
+        }
+    }
+}
+
+impl VisitKind {
+    fn pattern(self) -> &'static str {
+        match self {
+            Self::WaitingRoom => "waiting_room",
+            Self::Presence => "presence",
+            Self::Codes => "codes",
+            Self::Links => "links",
         }
     }
 }

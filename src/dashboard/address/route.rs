@@ -52,6 +52,12 @@ pub(crate) enum Route {
         name: String,
         user: Option<String>,
     },
+    Visitors,
+    Visit {
+        pattern: Pattern,
+        name: String,
+        key: Option<String>,
+    },
     Boards,
     Board {
         name: String,
@@ -59,7 +65,7 @@ pub(crate) enum Route {
     },
 }
 
-pub(crate) const SECTIONS: [Route; 8] = [
+pub(crate) const SECTIONS: [Route; 9] = [
     Route::Redis,
     Route::Queues,
     Route::Limiters,
@@ -67,6 +73,7 @@ pub(crate) const SECTIONS: [Route; 8] = [
     Route::Locks,
     Route::Caches,
     Route::Sessions,
+    Route::Visitors,
     Route::Boards,
 ];
 
@@ -84,6 +91,9 @@ impl Route {
             }
             Pattern::Cache | Pattern::HttpCache => Self::Cache { pattern, name, key },
             Pattern::Session => Self::Users { name, user: None },
+            Pattern::WaitingRoom | Pattern::Presence | Pattern::Codes | Pattern::Links => {
+                Self::Visit { pattern, name, key }
+            }
             Pattern::Leaderboard => Self::Board { name, period: None },
             _ => return None,
         })
@@ -101,6 +111,7 @@ impl Route {
             Self::Locks | Self::Lock { .. } => (Self::Locks, "Locks"),
             Self::Caches | Self::Cache { .. } => (Self::Caches, "Caches"),
             Self::Sessions | Self::Users { .. } => (Self::Sessions, "Sessions"),
+            Self::Visitors | Self::Visit { .. } => (Self::Visitors, "Visitors"),
             Self::Boards | Self::Board { .. } => (Self::Boards, "Boards"),
         }
     }

@@ -233,6 +233,10 @@ pub(super) fn kind_of(pattern: Pattern) -> &'static str {
         Pattern::Bloom => "Bloom filter",
         Pattern::Watched => "Watched value",
         Pattern::Topic => "Topic",
+        Pattern::WaitingRoom => "Waiting room",
+        Pattern::Presence => "Presence",
+        Pattern::Codes => "One-time codes",
+        Pattern::Links => "One-time links",
     }
 }
 

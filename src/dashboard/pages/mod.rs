@@ -11,6 +11,7 @@ mod locks;
 mod queues;
 mod redis;
 mod sessions;
+mod visitors;
 
 pub(super) use context::{Context, explain, spellings};
 pub(super) use limiters::reset_key;
@@ -43,6 +44,7 @@ fn forms(route: &Route) -> Vec<Form> {
         }
         Route::Cache { pattern, name, .. } => caches::forms(route, *pattern, name),
         Route::Breaker { .. } => vec![Form::look_up(route, "key", "Key")],
+        Route::Visit { pattern, .. } => Vec::from_iter(visitors::form(route, *pattern)),
         Route::Users { .. } => vec![Form::look_up(route, "user", "User")],
         _ => Vec::new(),
     }
@@ -81,6 +83,10 @@ async fn try_read(context: &Context<'_>, route: &Route) -> Result<Page> {
         }
         Route::Sessions => sessions::list(context).await,
         Route::Users { name, user } => sessions::users(context, name, user.as_deref()).await,
+        Route::Visitors => visitors::list(context).await,
+        Route::Visit { pattern, name, key } => {
+            visitors::one(context, *pattern, name, key.as_deref()).await
+        }
         Route::Boards => boards::list(context).await,
         Route::Board { name, period } => boards::board(context, name, period.as_deref()).await,
     }

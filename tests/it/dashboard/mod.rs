@@ -9,6 +9,7 @@ mod patterns;
 mod program;
 mod queues;
 mod statistics;
+mod visitors;
 
 use axum::Router;
 use redis_layers::Redis;

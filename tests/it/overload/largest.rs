@@ -8,12 +8,15 @@ use axum::routing::{get, post};
 use futures_util::future::join_all;
 use redis_layers::bloom::BloomFilter;
 use redis_layers::cache::{BatchWriter, Cache, Loader, PendingWrite, WriteBehind};
+use redis_layers::codes::OneTimeLinks;
 use redis_layers::leaderboard::{Leaderboard, Submission};
 use redis_layers::lock::{Locker, Semaphore};
+use redis_layers::presence::Presence;
 use redis_layers::pubsub::{Channel, Topic, WatchedValue};
 use redis_layers::queue::{JobState, ListQueue, Queue, Schedule};
 use redis_layers::rate_limit::RateLimiter;
 use redis_layers::session::TowerSessionStore;
+use redis_layers::waiting_room::WaitingRoom;
 use redis_layers::{BoxError, CacheLayer, ErrorKind, IdempotencyLayer, Key, Quota, Result};
 use tower_sessions::SessionStore;
 use tower_sessions::cookie::time::OffsetDateTime;
@@ -294,6 +297,40 @@ async fn queues(Bystanders { redis, .. }: &Bystanders) {
     crowd(32, async |_| list.try_pop().await.map(Option::unwrap)).await;
 }
 
+async fn sale(Bystanders { redis, .. }: &Bystanders) {
+    let seats = Locker::new(redis, "seats");
+    crowd(16, async |caller| {
+        let keys = numbers(100).map(|key| format!("{caller:x<200}{key:x>56}"));
+        assert!(seats.release_hold(&seats.hold(keys, HOUR).await?).await?);
+        Ok(())
+    })
+    .await;
+    let room = WaitingRoom::new(redis, "sale", 0);
+    crowd(5000, async |visitor| room.enter(visitor.to_string()).await).await;
+    room.set_capacity(u32::MAX).await.unwrap();
+    crowd(5000, async |visitor| room.leave(visitor.to_string()).await).await;
+    let links = OneTimeLinks::with_codec(redis, "links", Raw);
+    crowd(500, async |_| {
+        links
+            .redeem(&links.issue(&vec![7; 8 * KIB]).await?)
+            .await
+            .map(Option::unwrap)
+    })
+    .await;
+}
+
+async fn presence(Bystanders { redis, .. }: &Bystanders) {
+    let presence = Presence::with_codec(redis, "chat", Raw);
+    let _memberships = crowd(2000, async |member| {
+        presence
+            .join("a", &format!("{member:x>256}"), &vec![7; KIB])
+            .await
+    })
+    .await;
+    let pages = crowd(16, async |_| presence.members("a", None, 1000).await).await;
+    assert!(pages.iter().all(|page| page.len() == 1000));
+}
+
 async fn beside_bystanders(load: impl AsyncFnOnce(&Bystanders)) {
     let backend = Backend::private();
     let redis = backend.connect().await;
@@ -328,5 +365,7 @@ each_harms_no_bystander!(
     leaderboard,
     bloom,
     messages,
+    presence,
+    sale,
     queues
 );

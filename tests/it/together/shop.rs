@@ -82,6 +82,63 @@ async fn share_logins(shops: &Shops) {
     assert_eq!(call(0, "GET", "/me").await.status, 401);
 }
 
+async fn share_the_sale(shops: &Shops) {
+    let mut visitors = Vec::new();
+    for number in 0..5 {
+        visitors.push(shops.copy(number).get("/sale").send().await);
+    }
+    assert_eq!((count(&visitors, 200), count(&visitors, 429)), (3, 2));
+    assert_eq!(visitors[4].json()["position"], 2);
+    let call = |visitor: usize, method: &str, path: &str| {
+        let call = shops.copy(visitor + 1).request(method, path);
+        call.header("cookie", visitors[visitor].cookie().unwrap())
+            .send()
+    };
+    assert_eq!(call(0, "POST", "/sale/leave").await.status, 200);
+    assert_eq!(call(4, "GET", "/sale").await.json()["position"], 1);
+    assert_eq!(call(3, "GET", "/sale").await.status, 200);
+
+    let holds = join_all((0..10).map(|at| shops.copy(at).post("/seats/7/hold").send())).await;
+    assert_eq!((count(&holds, 200), count(&holds, 409)), (1, 9));
+    let hold = holds.iter().find(|it| it.status == 200).unwrap().json();
+    for (hold, status) in [
+        (&hold["hold"], 200),
+        (&hold["hold"], 404),
+        (&json!("x"), 404),
+    ] {
+        let path = format!("/holds/{}", hold.as_str().unwrap());
+        assert_eq!(
+            shops.copy(1).request("DELETE", &path).send().await.status,
+            status
+        );
+    }
+
+    let code = shops.copy(0).post("/codes").send().await.json();
+    let path = format!("/codes/{}/redeem", code["code"].as_str().unwrap());
+    let replies = join_all((0..10).map(|at| shops.copy(at).post(&path).send())).await;
+    assert_eq!((count(&replies, 200), count(&replies, 404)), (1, 9));
+}
+
+async fn share_who_is_online(shops: &Shops) {
+    let mut tabs = Vec::new();
+    for (number, user) in ["zoe", "amy", "zoe"].into_iter().enumerate() {
+        let login = shops.copy(0).post("/login").json(json!({ "user": user }));
+        let cookie = login.send().await.cookie().unwrap();
+        tabs.push(
+            shops
+                .copy(number)
+                .get("/me/events")
+                .header("cookie", cookie)
+                .stream()
+                .await,
+        );
+    }
+    let online = async || shops.copy(1).get("/online").send().await.json();
+    assert_eq!(online().await, json!(["amy", "zoe"]));
+    tabs.truncate(1);
+    eventually("one has gone", async || online().await == json!(["zoe"])).await;
+}
+
 async fn share_orders(shops: &Shops) {
     let order = |number: usize, key: &str, product: u32| {
         let call = shops.copy(number).post("/orders");
@@ -185,6 +242,8 @@ async fn two_copies_act_as_one(backend: Backend) {
     share_the_caches(&shops).await;
     share_logins(&shops).await;
     end_a_stream_with_its_session(&shops).await;
+    share_the_sale(&shops).await;
+    share_who_is_online(&shops).await;
     share_orders(&shops).await;
     share_scores_and_news(&shops).await;
 
@@ -240,6 +299,9 @@ async fn every_route_follows_its_failure_mode_and_recovers() {
         ("GET", "/scores", 503),
         ("POST", "/news", 503),
         ("GET", "/news", 503),
+        ("GET", "/sale", 503),
+        ("POST", "/codes", 503),
+        ("GET", "/online", 503),
         ("GET", "/healthz", 503),
     ];
     let call = |method: &str, path: &str| {
