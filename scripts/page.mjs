@@ -110,6 +110,27 @@ for (const news of [markup, "Tea is back in stock"]) {
 }
 assert.equal(await page.locator("li :is(img, b)").count(), 0);
 
+await sees("online", "1 online: ada");
+await press("seats", "Hold", "A7 is yours for 5 s");
+await press("seats", "Hold", "A7 is held already");
+await press("seats", "Release", "released");
+await press("seats", "Release", "that hold is over");
+await press("codes", "New code", /new code \w{32}/);
+await press("codes", "Redeem 3 times", "redeemed: 10% off");
+await sees("codes", "that code is used, expired or unknown");
+assert.equal(await page.locator("#codes .good").count(), 1);
+
+// The waiting room's own page refreshes itself until the crowd is idle.
+await press("sale", "Send a crowd", "four others have come");
+await press("sale", "Enter", "you are number 2 in line");
+await press("sale", "Leave", "you have left");
+const waiting = await page.context().newPage();
+await waiting.goto(`${url}/sale`);
+await waiting.getByRole("heading", { name: /You are number \d in line/ }).waitFor();
+await waiting.getByText("tea at half price").waitFor({ timeout: 30_000 });
+await waiting.close();
+await press("sale", "Enter", "you are inside");
+
 await sees("leader", `the copy at ${LISTEN} leads`);
 await field("reports", "Customer").fill("a".repeat(300));
 await press("reports", "Start", "that name is too long");

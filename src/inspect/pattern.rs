@@ -41,6 +41,14 @@ pub enum Pattern {
     Topic,
     /// A [`Breaker`](crate::breaker::Breaker), or its layer.
     Breaker,
+    /// A [`WaitingRoom`](crate::waiting_room::WaitingRoom), or its layer.
+    WaitingRoom,
+    /// The rooms of a [`Presence`](crate::presence::Presence).
+    Presence,
+    /// [`OneTimeCodes`](crate::codes::OneTimeCodes).
+    Codes,
+    /// [`OneTimeLinks`](crate::codes::OneTimeLinks).
+    Links,
 }
 
 const KINDS: &[(&str, Pattern)] = &[

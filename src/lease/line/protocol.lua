@@ -14,17 +14,20 @@
 --        {fence, turns to wait, ms that a holder has left} if it waits; a list for inspecting;
 --        else a code from below
 -- Includes: client/clock.lua
+-- Exports: NOT_HELD, NO_MEMORY, UNKNOWN_FORMAT, LINE_FULL, SEND_AGAIN, TOO_MANY, MAX_PRUNED, call, unpack_at, format
+-- Exports: max_waiter_ttl, max_line, tries_publishing, first_step, is_cluster, publishing, publish
 
-local NOT_HELD, NO_MEMORY, UNKNOWN_FORMAT, LINE_FULL, SEND_AGAIN, TOO_MANY = 0, -1, -2, -3, -4, -5
-local MAX_PRUNED = 500
+NOT_HELD, NO_MEMORY, UNKNOWN_FORMAT, LINE_FULL, SEND_AGAIN, TOO_MANY = 0, -1, -2, -3, -4, -5
+MAX_PRUNED = 500
 
-local call, unpack_at, format = redis.call, struct.unpack, string.format
-local max_waiter_ttl, max_line, cluster_flag, tries_publishing, first_step = unpack_at('<ddBB', ARGV[2])
-local is_cluster, publishing = cluster_flag == 1, 0
+call, unpack_at, format = redis.call, struct.unpack, string.format
+local cluster_flag
+max_waiter_ttl, max_line, cluster_flag, tries_publishing, first_step = unpack_at('<ddBB', ARGV[2])
+is_cluster, publishing = cluster_flag == 1, 0
 
 -- Wakes a token with `token fence`. An ACL can refuse this, and so can a server that keeps a script
 -- to the slot of its keys.
-local function publish(token, message)
+function publish(token, message)
   local reply = redis.pcall('PUBLISH', ARGV[1] .. string.match(token, '^[^.]*'), message)
   publishing = (type(reply) == 'table' or publishing < 0) and -1 or 1
 end

@@ -20,17 +20,17 @@ async fn until_subscribed(backend: &Backend, channels: usize) {
     .await;
 }
 
-/// Only asking for a lock runs SET. After this, the one waiter is silent for over half a second.
+/// Only asking for a lock runs EXISTS, twice. After this, the one waiter is silent for over half a second.
 pub(super) async fn until_the_waiter_has_just_asked(backend: &Backend) {
     until_subscribed(backend, 1).await;
     eventually("the waiter has stopped polling", async || {
-        let asked = backend.calls("set");
+        let asked = backend.calls("exists");
         tokio::time::sleep(Duration::from_millis(100)).await;
-        backend.calls("set") == asked
+        backend.calls("exists") == asked
     })
     .await;
-    let asked = backend.calls("set");
-    eventually("the waiter asks", async || backend.calls("set") > asked).await;
+    let asked = backend.calls("exists");
+    eventually("the waiter asks", async || backend.calls("exists") > asked).await;
 }
 
 async fn waiters_are_served_in_order(backend: &Backend, lockers: [Locker; 2]) {
@@ -95,8 +95,8 @@ async fn waiters_poll_where_the_script_may_not_publish() {
     let waiter = spawn_waiter(&replica(&backend).await, "a");
     until_subscribed(&backend, 1).await;
     // A waiter that counted on a wake-up would ask 45 times before the test gives up.
-    let asked = backend.calls("set");
-    eventually("it polls", async || backend.calls("set") > asked + 60).await;
+    let asked = backend.calls("exists");
+    eventually("it polls", async || backend.calls("exists") > asked + 2 * 60).await;
     assert_eq!(log.count("refuses PUBLISH"), 1);
     holder.release().await.unwrap();
     waiter.await.unwrap().unwrap().release().await.unwrap();
@@ -134,10 +134,10 @@ async fn the_wake_up_alone_grants_the_lock() {
     let waiter = spawn_waiter(&locker, "a");
     until_the_waiter_has_just_asked(&backend).await;
 
-    let asked = backend.calls("set");
+    let asked = backend.calls("exists");
     holder.release().await.unwrap();
     let guard = waiter.await.unwrap().unwrap();
-    assert_eq!(backend.calls("set"), asked);
+    assert_eq!(backend.calls("exists"), asked);
 
     eventually("the lock has its full lease", async || {
         let ttl = backend.query(("PTTL", redis_key(&backend, "a")));
