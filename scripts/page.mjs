@@ -115,7 +115,7 @@ await press("seats", "Hold", "A7 is yours for 5 s");
 await press("seats", "Hold", "A7 is held already");
 await press("seats", "Release", "released");
 await press("seats", "Release", "that hold is over");
-await press("codes", "New code", /new code \w{32}/);
+await press("codes", "Issue", /new code \w{32}/);
 await press("codes", "Redeem 3 times", "redeemed: 10% off");
 await sees("codes", "that code is used, expired or unknown");
 assert.equal(await page.locator("#codes .good").count(), 1);

@@ -34,6 +34,7 @@
         feature = "idempotency",
         feature = "leaderboard",
         feature = "lock",
+        feature = "presence",
         feature = "pubsub",
         feature = "queue",
         feature = "rate-limit",
