@@ -116,6 +116,8 @@ pub mod inspect;
 pub mod leaderboard;
 #[cfg(feature = "lock")]
 pub mod lock;
+#[cfg(feature = "outbox")]
+pub mod outbox;
 #[cfg(feature = "presence")]
 pub mod presence;
 #[cfg(feature = "pubsub")]

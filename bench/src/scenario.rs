@@ -56,6 +56,7 @@ pub enum Scenario {
     Memory(Algorithm),
     Messages(Transport),
     Jobs(jobs::Measure),
+    Outbox { is_keyed: bool },
     Breaker { has_rate: bool },
     Leaderboard,
     WaitingRoom,
@@ -113,6 +114,9 @@ impl Scenario {
         for (name, has_rate) in [("breaker_in_a_row", false), ("breaker_rate", true)] {
             all.push((name.into(), Self::Breaker { has_rate }));
         }
+        for (name, is_keyed) in [("outbox_plain", false), ("outbox_keys", true)] {
+            all.push((name.into(), Self::Outbox { is_keyed }));
+        }
         all.push(("leaderboard".into(), Self::Leaderboard));
         all.push(("waiting_room".into(), Self::WaitingRoom));
         for (name, rooms) in [("presence_one_room", 1), ("presence_many_rooms", 1000)] {
@@ -144,6 +148,7 @@ impl Scenario {
             Self::Messages(transport) => direct::messages(transport, effort).await,
             Self::Jobs(measure) => jobs::jobs(measure, effort).await,
             Self::Breaker { has_rate } => direct::breaker(has_rate, effort).await,
+            Self::Outbox { is_keyed } => jobs::outbox(is_keyed, effort).await,
             Self::Leaderboard => direct::leaderboard(effort.for_lone_calls(Link::Loopback)).await,
             Self::WaitingRoom => direct::waiting_room(effort.for_lone_calls(Link::Loopback)).await,
             Self::Presence { rooms } => direct::presence(rooms).await,

@@ -11,44 +11,47 @@ mod formats;
 // These take every pattern.
 #[cfg(all(
     feature = "codes",
-    feature = "presence",
-    feature = "waiting-room",
     feature = "http-cache",
     feature = "idempotency",
     feature = "leaderboard",
     feature = "lock",
     feature = "metrics",
+    feature = "presence",
     feature = "pubsub",
     feature = "queue",
     feature = "rate-limit",
     feature = "session",
+    feature = "waiting-room",
 ))]
 mod together;
 
 #[cfg(all(
+    feature = "codes",
     feature = "http-cache",
     feature = "idempotency",
     feature = "leaderboard",
     feature = "lock",
+    feature = "presence",
     feature = "pubsub",
     feature = "queue",
     feature = "rate-limit",
     feature = "session",
+    feature = "waiting-room",
 ))]
 mod surroundings;
 
 #[cfg(all(
     feature = "codes",
-    feature = "presence",
-    feature = "waiting-room",
     feature = "http-cache",
     feature = "idempotency",
     feature = "leaderboard",
     feature = "lock",
+    feature = "presence",
     feature = "pubsub",
     feature = "queue",
     feature = "rate-limit",
     feature = "tower-sessions015",
+    feature = "waiting-room",
 ))]
 mod overload;
 
@@ -80,6 +83,8 @@ mod inspect;
 mod leaderboard;
 #[cfg(feature = "lock")]
 mod lock;
+#[cfg(feature = "sqlx09")]
+mod outbox;
 #[cfg(feature = "presence")]
 mod presence;
 #[cfg(feature = "pubsub")]

@@ -24,6 +24,8 @@ mod leases;
 mod lock;
 #[cfg(feature = "pubsub")]
 mod origin;
+#[cfg(feature = "outbox")]
+mod outbox;
 #[cfg(feature = "presence")]
 mod presence;
 #[cfg(feature = "pubsub")]
@@ -40,6 +42,8 @@ mod queue_upkeep;
 mod rate_limit;
 #[cfg(feature = "rate-limit")]
 mod rate_limit_billing;
+#[cfg(feature = "rate-limit")]
+mod rate_limit_methods_and_expiry;
 #[cfg(feature = "rate-limit")]
 mod rate_limit_secret;
 #[cfg(feature = "session")]

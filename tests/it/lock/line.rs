@@ -96,7 +96,10 @@ async fn waiters_poll_where_the_script_may_not_publish() {
     until_subscribed(&backend, 1).await;
     // A waiter that counted on a wake-up would ask 45 times before the test gives up.
     let asked = backend.calls("exists");
-    eventually("it polls", async || backend.calls("exists") > asked + 2 * 60).await;
+    eventually("it polls", async || {
+        backend.calls("exists") > asked + 2 * 60
+    })
+    .await;
     assert_eq!(log.count("refuses PUBLISH"), 1);
     holder.release().await.unwrap();
     waiter.await.unwrap().unwrap().release().await.unwrap();
