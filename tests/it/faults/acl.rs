@@ -27,6 +27,7 @@ fn rules(feature: &str) -> Vec<&'static str> {
 pub(super) fn restricted(backend: &Backend, workload: &str) -> Backend {
     let own = match workload {
         "commands" => vec!["incrby"],
+        "holds" => rules("`lock`"),
         "cache" => [rules("`cache`"), rules("`bloom`")].concat(),
         "paced" => [rules("`queue`"), rules("`rate-limit`"), rules("`breaker`")].concat(),
         "session" => [rules("`session`"), rules("`tower-sessions015`")].concat(),
@@ -94,17 +95,24 @@ fn the_manual_lists_the_commands_in_the_source() {
         "bloom",
         "breaker",
         "cache",
+        "codes",
         "idempotency",
         "leaderboard",
         "lock",
+        "presence",
         "pubsub",
         "queue",
         "rate_limit",
         "session",
+        "waiting_room",
     ];
     for pattern in patterns {
         let mut sent = BTreeSet::new();
         commands_in(&Path::new("src").join(pattern), &mut sent);
+        if pattern == "presence" {
+            // It announces as channels do, by a command that the script chooses.
+            sent.extend(["publish", "spublish"].map(str::to_owned));
+        }
         if pattern == "cache" {
             commands_in(Path::new("src/store"), &mut sent);
         }

@@ -7,11 +7,14 @@ use axum::Router;
 use axum::routing::{get, post};
 use redis_layers::bloom::BloomFilter;
 use redis_layers::cache::{Cache, LocalTier};
+use redis_layers::codes::OneTimeCodes;
 use redis_layers::leaderboard::Leaderboard;
 use redis_layers::lock::{Election, Locker, Semaphore};
+use redis_layers::presence::Presence;
 use redis_layers::pubsub::{Channel, Topic, WatchedValue};
 use redis_layers::queue::{Job, ListQueue, Queue, Schedule};
 use redis_layers::rate_limit::{Algorithm, RateLimiter};
+use redis_layers::waiting_room::{Entrance, WaitingRoom};
 use redis_layers::{
     BoxError, CacheLayer, ErrorKind, IdempotencyLayer, Key, Quota, Redis, Result, Session,
     SessionLayer,
@@ -256,6 +259,50 @@ async fn check(
     }
 }
 
+async fn holds(redis: &Redis) -> Result<()> {
+    let (seats, places) = (
+        Locker::new(redis, "seats"),
+        Semaphore::new(redis, "places", 2),
+    );
+    let (seat, place) = (
+        seats.hold(["a", "b"], HOUR).await?,
+        places.hold("a", 2, HOUR).await?,
+    );
+    assert!(seats.extend_hold(&seat, HOUR).await? && seats.release_hold(&seat).await?);
+    assert!(places.extend_hold(&place, HOUR).await? && places.release_hold(&place).await?);
+    Ok(())
+}
+
+async fn waiting_room(redis: &Redis) -> Result<()> {
+    let room = WaitingRoom::new(redis, "sale", 1).entries_per_minute(9);
+    assert_eq!(room.enter("a").await?, Entrance::Inside);
+    assert!(matches!(room.enter("b").await?, Entrance::Waiting(it) if it.position() == 1));
+    assert!(room.leave("a").await?);
+    assert_eq!(room.enter("b").await?, Entrance::Inside);
+    Ok(())
+}
+
+async fn codes(redis: &Redis) -> Result<()> {
+    let codes = OneTimeCodes::<u8>::new(redis, "login");
+    let code = codes.issue("ann", &7).await?;
+    for (typed, value) in [("wrong", None), (&code, Some(7)), (&code, None)] {
+        assert_eq!(codes.redeem("ann", typed).await?.accepted(), value);
+    }
+    Ok(())
+}
+
+async fn presence(redis: &Redis) -> Result<()> {
+    let chat = Presence::<u8>::new(redis, "chat");
+    let (ann, _bob) = (
+        chat.join("a", "ann", &1).await?,
+        chat.join("a", "bob", &2).await?,
+    );
+    ann.leave().await?;
+    assert_eq!(chat.count("a").await?, 1);
+    assert_eq!(chat.members("a", None, 9).await?[0].data(), Some(&2));
+    Ok(())
+}
+
 macro_rules! uses {
     ($($use:ident: $on_kvrocks:expr,)*) => {
         $(
@@ -281,6 +328,10 @@ uses! {
     waiting_for_a_lock: None,
     semaphore: None,
     election: None,
+    holds: None,
+    waiting_room: None,
+    codes: None,
+    presence: None,
     cache: None,
     layers: None,
     bloom: None,
