@@ -267,7 +267,7 @@ await sees("The dashboard does not answer");
 await command(redisPort, "EVAL", "for i = 1, 200000 do redis.call('SET', 'rl:idem1:many:{' .. i .. '}', '') end", 0);
 await page.goto(`${hostile.url}/?page=limiters`);
 await sees("Redis has many keys");
-await command(redisPort, "SET", "rl:rate1:late:{ada}:b1m", "1", "EX", 600);
+await command(redisPort, "SET", "rl:rate1:late:{ada}:b1m", Date.now() + 600000, "EX", 600);
 await page.goto(`${hostile.url}/?page=limiter&name=late&key=ada`);
 await sees("Not known yet");
 await seesRow("blocked", "refused");

@@ -91,8 +91,10 @@ impl Census {
         }
     }
 
-    pub(crate) fn has_scanned_since(&self, asked: Instant) -> bool {
-        self.findings.borrow().are_since(asked)
+    /// The names of such a scan, if one has ended.
+    pub(crate) fn names_since(&self, asked: Instant) -> Option<Arc<NamesInUse>> {
+        let findings = self.findings.borrow();
+        (findings.are_since(asked)).then(|| Arc::clone(&findings.names))
     }
 
     /// Another page may start the next scan at once, so this waits for a new ending, not for rest.

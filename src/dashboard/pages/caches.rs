@@ -44,7 +44,7 @@ pub(super) async fn cache(
     // An entry's host or version is known only from a scan, but whether there may be one is not.
     if entries.is_empty() && context.inspector.has_key(pattern, name, key).await? {
         match context.look_again(&mut page).await {
-            SecondLook::Needless => {}
+            SecondLook::Impossible => {}
             SecondLook::UnderWay => if_empty = LOOKING_AGAIN,
             SecondLook::Found(names) => {
                 cache = names.get(pattern, name);

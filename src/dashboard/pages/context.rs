@@ -29,7 +29,8 @@ pub(crate) struct Context<'a> {
 }
 
 pub(super) enum SecondLook {
-    Needless,
+    /// The page already says why.
+    Impossible,
     Found(Arc<NamesInUse>),
     /// A live update of the page will have the answer.
     UnderWay,
@@ -113,8 +114,12 @@ impl Context<'_> {
 
     /// For a lookup that has found nothing with the names at hand, which may be minutes old.
     pub(super) async fn look_again(&self, page: &mut Page) -> SecondLook {
-        if page.failure.is_some() || self.census.has_scanned_since(self.asked_at) {
-            return SecondLook::Needless;
+        if page.failure.is_some() {
+            return SecondLook::Impossible;
+        }
+        // That scan may have ended only after the first look.
+        if let Some(names) = self.census.names_since(self.asked_at) {
+            return SecondLook::Found(names);
         }
         if self.waits_for_scan {
             self.census.since(self.asked_at).await;

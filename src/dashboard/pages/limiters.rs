@@ -58,7 +58,7 @@ pub(super) async fn limiter(context: &Context<'_>, name: &str, key: Option<&str>
     // Without statistics, only a scan knows the quotas.
     if rows.is_empty() && limiter.hour.quotas.is_empty() {
         match context.look_again(&mut page).await {
-            SecondLook::Needless => {}
+            SecondLook::Impossible => {}
             SecondLook::UnderWay => if_empty = LOOKING_AGAIN,
             SecondLook::Found(names) => {
                 limiter.name = names.get(Pattern::RateLimit, name);
