@@ -321,7 +321,9 @@ async fn every_route_follows_its_failure_mode_and_recovers() {
         join_all(routes.map(async |(method, path, status)| {
             let response = call(method, path).await;
             assert_eq!(response.status(), status, "{method} {path}");
-            assert!(!response.headers().contains_key("set-cookie"));
+            // The waiting room names a new visitor even then, as Redis may have given it a place.
+            let sets_cookie = response.headers().contains_key("set-cookie");
+            assert_eq!(sets_cookie, path == "/sale", "{method} {path}");
         }))
         .await;
 
