@@ -18,6 +18,11 @@ const sees = (text) => main().getByText(text).first().waitFor();
 const row = (text) => main().getByRole("row").filter({ hasText: text }).first();
 const seesRow = (text, pattern) => row(text).filter({ hasText: pattern }).waitFor();
 
+process.once("uncaughtException", async (error) => {
+  console.error(error, `\n${page.url()} shows:\n`, await page.locator("body").innerText());
+  process.exit(1);
+});
+
 async function check() {
   await page.waitForLoadState();
   assert.equal(await main().locator("img, script").count(), 0);
@@ -58,6 +63,7 @@ await press(shown("emails"));
 await main().locator("figure", { hasText: /Throughput[1-9][\d.]* jobs\/s/ }).locator("polyline").waitFor({ state: "attached" });
 await press("Pause");
 await sees("Paused the group.");
+await press(shown("senders"));
 await press(/^dead 4/);
 await seesRow("ada@example", /(just now|ago).*(just now|ago)/);
 await seesRow("ada@example", shown("550 the address is not valid"));
@@ -85,7 +91,7 @@ await row("cy example").getByRole("button", { name: "Retry" }).hover();
 await page.mouse.down({ clickCount: 2 });
 await page.mouse.up({ clickCount: 2 });
 await press("Follow it");
-await sees("waiting");
+await sees(/^(waiting|retrying)$/);
 await press(shown("senders"));
 await press(/^dead 2/);
 page = second;
@@ -99,6 +105,10 @@ await sees("No job is in this state.");
 await press("Resume");
 assert.match(page.url(), /state=dead/);
 await main().getByRole("link", { name: "dead 3" }).waitFor();
+
+await press("done");
+await row("451 try again later").waitFor();
+await main().getByRole("columnheader", { name: "Error of an earlier attempt" }).waitFor();
 
 await go("Queues", shown("reports"));
 await Promise.all([page.waitForEvent("load"), row(shown("nightly")).getByRole("button").dblclick()]);
@@ -124,7 +134,7 @@ await row(shown("acme")).waitFor();
 
 await go("Limiters", shown("api"));
 await type("Key", ` ada${HOSTILE} `);
-await seesRow("fixed window", /60/);
+await seesRow("fixed window", /601,000allowed/);
 await seesRow("token bucket", /[56]\d%/);
 await confirm("Reset", main(), "Reset 2 counters.");
 await sees("This key has nothing in use.");
@@ -257,7 +267,7 @@ await sees("The dashboard does not answer");
 await command(redisPort, "EVAL", "for i = 1, 200000 do redis.call('SET', 'rl:idem1:many:{' .. i .. '}', '') end", 0);
 await page.goto(`${hostile.url}/?page=limiters`);
 await sees("Redis has many keys");
-await command(redisPort, "SET", "rl:rate1:late:{ada}:b1m", "1", "EX", 600);
+await command(redisPort, "SET", "rl:rate1:late:{ada}:b1m", Date.now() + 600000, "EX", 600);
 await page.goto(`${hostile.url}/?page=limiter&name=late&key=ada`);
 await sees("Not known yet");
 await seesRow("blocked", "refused");
@@ -277,7 +287,7 @@ hostile.server.kill("SIGKILL");
 
 // On a Cluster, behind a password.
 const nodes = await startCluster();
-const guarded = await serve("examples/dashboard", [], { REDIS_URL: nodes[0].url, PASSWORD: "sé:same" });
+const guarded = await serve("examples/dashboard", [], { REDIS_URL: nodes[0].url.replace("redis", "redis+cluster"), PASSWORD: "sé:same" });
 assert.equal((await fetch(guarded.url)).status, 401);
 page = await open(guarded.url, { httpCredentials: { username: "admin", password: "sé:same" } });
 await sees("Cluster");

@@ -35,6 +35,27 @@ await press("payments", "Pay", "order 101 paid");
 await sees("orders", "a worker sent the receipt for order 101");
 await page.reload();
 await press("orders", "Repeat the request", "replayed: still order 101");
+
+await field("reports", "Customer").fill("a".repeat(300));
+await press("reports", "Start", "that name is too long");
+
+// No report that is under way leaves the list, at a reload or at the sixth.
+await field("reports", "Customer").fill("bo");
+const unfinished = page.locator("#reports .state li:not(.ended)");
+const ahead = await page.request.post(`${url}/reports`, { data: { customer: "bo", steps: 10000 } });
+for (let count = 0; count < 7; count++) {
+  await click("reports", "Start");
+  await unfinished.nth(count).waitFor();
+}
+await page.reload();
+await unfinished.nth(6).waitFor();
+for (let left = 6; left >= 0; left--) {
+  await click("reports", "Cancel");
+  await unfinished.nth(left).waitFor({ state: "detached" });
+}
+await page.request.delete(`${url}/reports/${(await ahead.json()).id}`);
+await page.reload();
+
 const markup = "<img src=x onerror=alert(1)>";
 await refuses("account", "User", "  ");
 await field("account", "User").fill(markup);
@@ -110,27 +131,28 @@ for (const news of [markup, "Tea is back in stock"]) {
 }
 assert.equal(await page.locator("li :is(img, b)").count(), 0);
 
+await sees("online", "1 online: ada");
+await press("seats", "Hold", "A7 is yours for 5 s");
+await press("seats", "Hold", "A7 is held already");
+await press("seats", "Release", "released");
+await press("seats", "Release", "that hold is over");
+await press("codes", "Issue", /new code \w{32}/);
+await press("codes", "Redeem 3 times", "redeemed: 10% off");
+await sees("codes", "that code is used, expired or unknown");
+assert.equal(await page.locator("#codes .good").count(), 1);
+
+// The waiting room's own page refreshes itself until the crowd is idle.
+await press("sale", "Send a crowd", "four others have come");
+await press("sale", "Enter", "you are number 2 in line");
+await press("sale", "Leave", "you have left");
+const waiting = await page.context().newPage();
+await waiting.goto(`${url}/sale`);
+await waiting.getByRole("heading", { name: /You are number \d in line/ }).waitFor();
+await waiting.getByText("tea at half price").waitFor({ timeout: 30_000 });
+await waiting.close();
+await press("sale", "Enter", "you are inside");
+
 await sees("leader", `the copy at ${LISTEN} leads`);
-await field("reports", "Customer").fill("a".repeat(300));
-await press("reports", "Start", "that name is too long");
-
-// No report that is under way leaves the list, at a reload or at the sixth.
-await field("reports", "Customer").fill("bo");
-const unfinished = page.locator("#reports .state li:not(.ended)");
-const ahead = await page.request.post(`${url}/reports`, { data: { customer: "bo", steps: 10000 } });
-for (let count = 0; count < 7; count++) {
-  await click("reports", "Start");
-  await unfinished.nth(count).waitFor();
-}
-await page.reload();
-await unfinished.nth(6).waitFor();
-for (let left = 6; left >= 0; left--) {
-  await click("reports", "Cancel");
-  await unfinished.nth(left).waitFor({ state: "detached" });
-}
-await page.request.delete(`${url}/reports/${(await ahead.json()).id}`);
-await page.reload();
-
 assert.match(await page.locator("#reports p").textContent(), /urgent/);
 await press("reports", "Start", "ada: running");
 await press("reports", "Urgent", "ada (urgent): waiting");
@@ -163,7 +185,8 @@ for (const colorScheme of ["light", "dark"]) {
 }
 await page.setViewportSize({ width: 360, height: 740 });
 assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 360);
-for (const control of await page.locator("button, input").all()) assert.ok((await control.boundingBox())?.height >= 44 || await control.isHidden());
+const heights = await page.locator("button, input").evaluateAll(all => all.map(it => it.offsetHeight));
+assert.ok(Math.min(...heights) >= 44, `${heights}`);
 await page.context().close();
 
 // With or without shared workers, news that comes during a broken connection follows, also if it is the first.

@@ -34,10 +34,12 @@
         feature = "idempotency",
         feature = "leaderboard",
         feature = "lock",
+        feature = "presence",
         feature = "pubsub",
         feature = "queue",
         feature = "rate-limit",
         feature = "session",
+        feature = "waiting-room",
     )),
     allow(dead_code, unused_imports, unused_macros)
 )]
@@ -82,6 +84,7 @@ mod host_traits;
 mod lease;
 mod middleware;
 mod naming;
+mod random;
 mod runtime;
 mod shutdown;
 mod statistics;
@@ -96,6 +99,8 @@ pub mod bloom;
 pub mod breaker;
 #[cfg(feature = "cache")]
 pub mod cache;
+#[cfg(feature = "codes")]
+pub mod codes;
 #[cfg(feature = "dashboard")]
 pub mod dashboard;
 #[cfg(any(doc, doctest))]
@@ -113,6 +118,8 @@ pub mod leaderboard;
 pub mod lock;
 #[cfg(feature = "outbox")]
 pub mod outbox;
+#[cfg(feature = "presence")]
+pub mod presence;
 #[cfg(feature = "pubsub")]
 pub mod pubsub;
 #[cfg(feature = "queue")]
@@ -123,6 +130,8 @@ pub mod rate_limit;
 pub mod session;
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(feature = "waiting-room")]
+pub mod waiting_room;
 
 pub use client::{Connection, Credentials, Health, Redis, RedisBuilder};
 pub use codec::{Codec, Json};
@@ -152,6 +161,9 @@ pub use rate_limit::{Quota, RateLimitLayer};
 #[cfg(feature = "session")]
 #[doc(no_inline)]
 pub use session::{Session, SessionLayer};
+#[cfg(feature = "waiting-room")]
+#[doc(no_inline)]
+pub use waiting_room::WaitingRoomLayer;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

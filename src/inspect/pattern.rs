@@ -41,6 +41,14 @@ pub enum Pattern {
     Topic,
     /// A [`Breaker`](crate::breaker::Breaker), or its layer.
     Breaker,
+    /// A [`WaitingRoom`](crate::waiting_room::WaitingRoom), or its layer.
+    WaitingRoom,
+    /// The rooms of a [`Presence`](crate::presence::Presence).
+    Presence,
+    /// [`OneTimeCodes`](crate::codes::OneTimeCodes).
+    Codes,
+    /// [`OneTimeLinks`](crate::codes::OneTimeLinks).
+    Links,
 }
 
 const KINDS: &[(&str, Pattern)] = &[
@@ -61,6 +69,10 @@ const KINDS: &[(&str, Pattern)] = &[
     ("bloom1", Pattern::Bloom),
     ("watch1", Pattern::Watched),
     ("topic1", Pattern::Topic),
+    ("waiting1", Pattern::WaitingRoom),
+    ("presence1", Pattern::Presence),
+    ("code1", Pattern::Codes),
+    ("link1", Pattern::Links),
 ];
 
 impl Pattern {
@@ -111,6 +123,7 @@ impl<'a> KeyPieces<'a> {
     pub(super) fn item(&self) -> Option<&'a str> {
         match (self.pattern, self.segments.as_slice()) {
             (Pattern::Lock | Pattern::Redlock | Pattern::Semaphore, []) => self.part,
+            (Pattern::Presence, []) => self.part,
             (Pattern::Session, ["user"]) => self.part,
             (Pattern::Leaderboard, [period, "members"]) => Some(period),
             _ => None,

@@ -10,39 +10,48 @@ mod formats;
 
 // These take every pattern.
 #[cfg(all(
+    feature = "codes",
     feature = "http-cache",
     feature = "idempotency",
     feature = "leaderboard",
     feature = "lock",
     feature = "metrics",
+    feature = "presence",
     feature = "pubsub",
     feature = "queue",
     feature = "rate-limit",
     feature = "session",
+    feature = "waiting-room",
 ))]
 mod together;
 
 #[cfg(all(
+    feature = "codes",
     feature = "http-cache",
     feature = "idempotency",
     feature = "leaderboard",
     feature = "lock",
+    feature = "presence",
     feature = "pubsub",
     feature = "queue",
     feature = "rate-limit",
     feature = "session",
+    feature = "waiting-room",
 ))]
 mod surroundings;
 
 #[cfg(all(
+    feature = "codes",
     feature = "http-cache",
     feature = "idempotency",
     feature = "leaderboard",
     feature = "lock",
+    feature = "presence",
     feature = "pubsub",
     feature = "queue",
     feature = "rate-limit",
     feature = "tower-sessions015",
+    feature = "waiting-room",
 ))]
 mod overload;
 
@@ -60,6 +69,8 @@ mod bloom;
 mod breaker;
 #[cfg(feature = "cache")]
 mod cache;
+#[cfg(feature = "codes")]
+mod codes;
 #[cfg(feature = "dashboard")]
 mod dashboard;
 #[cfg(feature = "http-cache")]
@@ -74,6 +85,8 @@ mod leaderboard;
 mod lock;
 #[cfg(feature = "sqlx09")]
 mod outbox;
+#[cfg(feature = "presence")]
+mod presence;
 #[cfg(feature = "pubsub")]
 mod pubsub;
 #[cfg(feature = "queue")]
@@ -82,3 +95,5 @@ mod queue;
 mod rate_limit;
 #[cfg(feature = "session")]
 mod session;
+#[cfg(feature = "waiting-room")]
+mod waiting_room;

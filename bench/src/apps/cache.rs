@@ -10,9 +10,9 @@ use axum::extract::Request;
 use axum::http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use axum::routing::{MethodRouter, get_service};
 use http_body_util::Full;
+use redis_layers::OnFailure;
 use redis_layers::cache::LocalTier;
 use redis_layers::http_cache::CacheLayer;
-use redis_layers::{OnFailure, Redis};
 use tower::{Layer, Service, service_fn};
 use tower_http_cache::backend::{CacheBackend, memory::InMemoryBackend, redis::RedisBackend};
 
@@ -29,7 +29,7 @@ pub async fn router(app: &App) -> Result<Router> {
         Side::Peer if is_local => peer(InMemoryBackend::new(10_000)),
         Side::Peer => peer(RedisBackend::new(connection_manager(&app.url).await?)),
         Side::Ours => {
-            let redis = Redis::connect(&app.url).await?;
+            let redis = app.connect().await?;
             let mut layer = CacheLayer::new(&redis, "pages", TTL).on_failure(OnFailure::Refuse);
             if is_local {
                 layer = layer.local_tier(LocalTier::new(64 << 20));

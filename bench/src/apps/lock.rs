@@ -9,8 +9,8 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::routing::Route;
+use redis_layers::Key;
 use redis_layers::lock::LockLayer;
-use redis_layers::{Key, Redis};
 use rslock::LockManager;
 use tower::layer::layer_fn;
 use tower::{Service, service_fn};
@@ -24,7 +24,7 @@ pub async fn router(app: &App) -> Result<Router> {
     Ok(match app.side {
         Side::Bare => echo(),
         Side::Ours => {
-            let redis = Redis::connect(&app.url).await?;
+            let redis = app.connect().await?;
             echo().route_layer(LockLayer::new(&redis, "items", Key::path()).lease(LEASE))
         }
         Side::Peer => {

@@ -67,6 +67,7 @@ impl Target {
             },
             ("outbox", "ours_per_second") => Some(Self::AtLeast(10_000.0)),
             ("outbox", "ours_start_ms") => Some(Self::AtMost(20.0)),
+            ("presence", "redis_percent") => Some(Self::Under(5.0)),
             (_, "subscription_bytes") => Some(Self::Under(2000.0)),
             ("dashboard", "page_ms" | "scanning_page_ms") => Some(Self::AtMost(200.0)),
             ("dashboard", "command_ms") | (_, "script_ms") => Some(Self::AtMost(25.0)),

@@ -12,6 +12,8 @@ mod bloom;
 mod breaker;
 #[cfg(feature = "cache")]
 mod cache;
+#[cfg(feature = "codes")]
+mod codes;
 #[cfg(feature = "http-cache")]
 mod http_cache;
 #[cfg(feature = "idempotency")]
@@ -24,12 +26,16 @@ mod lock;
 mod outbox;
 #[cfg(all(feature = "breaker", feature = "queue", feature = "rate-limit"))]
 mod paced;
+#[cfg(feature = "presence")]
+mod presence;
 #[cfg(feature = "pubsub")]
 mod pubsub;
 #[cfg(feature = "queue")]
 mod queue;
 #[cfg(feature = "rate-limit")]
 mod rate_limit;
+#[cfg(all(feature = "codes", feature = "lock", feature = "waiting-room"))]
+mod sale;
 #[cfg(feature = "session")]
 mod session;
 
@@ -82,6 +88,16 @@ const WORKLOADS: &[(&str, Workload)] = &[
     #[cfg(feature = "rate-limit")]
     ("rate_limit", |storm| {
         rate_limit::workload(storm).boxed_local()
+    }),
+    #[cfg(feature = "codes")]
+    ("codes", |storm| codes::workload(storm).boxed_local()),
+    #[cfg(feature = "presence")]
+    ("presence", |storm| presence::workload(storm).boxed_local()),
+    #[cfg(all(feature = "codes", feature = "lock", feature = "waiting-room"))]
+    ("holds", |storm| sale::holds(storm).boxed_local()),
+    #[cfg(all(feature = "codes", feature = "lock", feature = "waiting-room"))]
+    ("waiting_room", |storm| {
+        sale::waiting_room(storm).boxed_local()
     }),
     #[cfg(feature = "session")]
     ("session", |storm| session::workload(storm).boxed_local()),

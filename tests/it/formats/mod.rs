@@ -8,6 +8,10 @@ mod breaker;
 mod cache;
 #[cfg(feature = "cache")]
 mod cache_shape;
+#[cfg(feature = "codes")]
+mod codes;
+#[cfg(feature = "lock")]
+mod hold;
 #[cfg(feature = "http-cache")]
 mod http_cache;
 #[cfg(feature = "idempotency")]
@@ -22,6 +26,8 @@ mod lock;
 mod origin;
 #[cfg(feature = "outbox")]
 mod outbox;
+#[cfg(feature = "presence")]
+mod presence;
 #[cfg(feature = "pubsub")]
 mod pubsub;
 #[cfg(feature = "queue")]
@@ -50,3 +56,5 @@ mod statistics;
 mod topic;
 #[cfg(feature = "tower-sessions015")]
 mod tower_sessions;
+#[cfg(feature = "waiting-room")]
+mod waiting_room;
