@@ -104,11 +104,23 @@ const WORKLOADS: &[(&str, Workload)] = &[
 ];
 
 async fn weather(fault: Fault) {
+    // The proxy runs one command at a time, which is too slow for all patterns at once.
+    let at_once = if fault == Fault::Lua54 {
+        2
+    } else {
+        WORKLOADS.len()
+    };
+    for workloads in WORKLOADS.chunks(at_once) {
+        weather_with(fault, workloads).await;
+    }
+}
+
+async fn weather_with(fault: Fault, chosen: &[(&str, Workload)]) {
     let rig = Rig::new(fault).await;
     let over = CancellationToken::new();
     let mut counters: Vec<(&str, Arc<AtomicU64>)> = Vec::new();
     let mut workloads = Vec::new();
-    for &(name, workload) in WORKLOADS {
+    for &(name, workload) in chosen {
         // It has neither subscriptions nor blocking reads.
         if fault == Fault::Twemproxy && matches!(name, "outbox" | "paced" | "pubsub" | "queue") {
             continue;

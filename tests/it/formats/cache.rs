@@ -168,7 +168,10 @@ async fn pending_writes_of_format_1_are_flushed_and_later_ones_kept() {
     );
     assert_eq!(database.batches()[0][0].version(), 1_700_000_000_000_001);
 
-    assert_eq!(behind.flush().await.unwrap_err().kind(), ErrorKind::Codec);
+    assert_eq!(
+        behind.flush().await.unwrap_err().kind(),
+        ErrorKind::UnknownFormat
+    );
     assert_eq!(
         behind.get("later value").await.unwrap_err().kind(),
         ErrorKind::UnknownFormat
