@@ -30,7 +30,9 @@ pub async fn breaker(has_rate: bool, effort: Effort) -> Result<Samples> {
         }
     });
     let bare = service_fn(async |_: Request<()>| Ok::<_, Infallible>(Response::new(Body::empty())));
-    let ours = BreakerLayer::from_breaker(here.clone(), Key::header(KEY_HEADER)).layer(bare);
+    // Both instances have the layer, which decides how a key is named in Redis.
+    let [ours, _theirs] = [&here, &there]
+        .map(|it| BreakerLayer::from_breaker(it.clone(), Key::header(KEY_HEADER)).layer(bare));
     here.ready("").await?;
     there.ready("").await?;
 

@@ -1,7 +1,7 @@
 -- Raises the highest fence that one server of a Redlock has seen.
 --
--- KEYS   1: the highest fence
--- ARGV   1: the proposed fence; 2: how long to remember it, in ms
+-- KEYS: 1: the highest fence
+-- ARGV: 1: the proposed fence; 2: how long to remember it, in ms
 -- Reply  the proposal, or the next number if the server has seen one as high
 
 local highest = tonumber(redis.call('GET', KEYS[1]) or 0)

@@ -16,7 +16,8 @@
 -- While its slot is being moved, a key that a script has deleted cannot be touched again. So on a
 -- Cluster a lock is a line from the start, and one that has just ended is taken in another call.
 --
--- KEYS, ARGV, Reply: as in the protocol
+-- KEYS: as in the protocol
+-- ARGV: as in the protocol, and so is the reply
 -- Includes: lease/line/protocol.lua
 
 local now_us, now, fence_text

@@ -12,7 +12,8 @@
 -- So a waiter becomes a holder by losing its position, and keeps the deadline that it set itself.
 -- Keys are deleted last, since a key whose slot is being moved cannot be touched after that.
 --
--- KEYS, ARGV, Reply: as in the protocol
+-- KEYS: as in the protocol
+-- ARGV: as in the protocol, and so is the reply
 -- Includes: lease/line/protocol.lua
 
 -- Those that leave no reserve wait ahead of those that do.
