@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use redis_layers::testing::TestServer;
 use tempfile::NamedTempFile;
 
-use super::{Admin, Backend};
+use super::{Admin, Backend, until};
 
 static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/support/clock.c");
@@ -66,11 +66,10 @@ impl Clock {
             .as_file()
             .write_all_at(&micros.to_ne_bytes(), 0)
             .unwrap();
-        let (seconds, fraction): (i64, i64) = self.server.query("TIME");
-        let unshifted = seconds * 1_000_000 + fraction - micros;
-        assert!(
-            (before..=now()).contains(&unshifted),
-            "the clock did not step"
-        );
+        // Valkey reads the wall clock only now and then, and estimates it in between.
+        until("the clock has stepped", || {
+            let (seconds, fraction): (i64, i64) = self.server.query("TIME");
+            (before..=now()).contains(&(seconds * 1_000_000 + fraction - micros))
+        });
     }
 }

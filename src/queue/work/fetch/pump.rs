@@ -59,7 +59,7 @@ where
             }
         };
         #[cfg(not(feature = "rate-limit"))]
-        let room = room.map(Result::Ok);
+        let room = room.map(Result::<usize>::Ok);
         let room = tokio::select! {
             biased;
             room = runner.stopping.run_until_cancelled(room) => room,
