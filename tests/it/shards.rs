@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use futures_util::future::{join_all, try_join_all};
 use redis_layers::cache::{Cache, LocalTier};
 use redis_layers::lock::Locker;
 use redis_layers::pubsub::Channel;
 use redis_layers::rate_limit::RateLimiter;
 use redis_layers::{ErrorKind, Quota, Redis};
 
-use crate::support::{Admin, Backend, Log, StrictProxy, Twemproxy, eventually};
+use crate::support::{
+    Admin, Backend, Log, StrictProxy, Twemproxy, eventually, join_all, try_join_all,
+};
 
 /// Fifty locks at once exclude a second holder, and fifty budgets admit one request each.
 async fn assert_exact_under_concurrency(first: &Redis, second: &Redis) {

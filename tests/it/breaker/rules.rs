@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::ErrorKind;
 use redis_layers::breaker::{Admission, BreakerState};
 
 use super::{HOUR, fail, instances, permit, state, try_permit, until_refused};
-use crate::support::{Admin, Backend, FaultProxy, Link, eventually};
+use crate::support::{Admin, Backend, FaultProxy, Link, eventually, join_all};
 
 #[tokio::test]
 async fn failures_in_a_row_add_up_across_instances_and_open_only_their_key() {

@@ -1,12 +1,11 @@
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::ErrorKind;
 use redis_layers::cache::Cache;
 
 use super::database::Database;
 use super::{LONG, entry_key, make_stale, millis, numbers, two};
-use crate::support::{Admin, Backend, eventually};
+use crate::support::{Admin, Backend, eventually, join_all};
 
 #[tokio::test]
 async fn an_expired_value_is_loaded_again() {

@@ -1,12 +1,11 @@
 use std::future::pending;
 
-use futures_util::future::join_all;
 use redis_layers::cache::{Cache, Writer};
 use redis_layers::{BoxError, ErrorKind};
 
 use super::database::Database;
 use super::{LONG, Purge, millis, numbers, tagged, two};
-use crate::support::{Admin, Backend, Child, Part, eventually, soon};
+use crate::support::{Admin, Backend, Child, Part, eventually, join_all, soon};
 
 #[tokio::test]
 async fn an_invalidation_beats_a_load_in_flight() {

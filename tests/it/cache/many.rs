@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::io;
 
-use futures_util::future::join_all;
 use redis_layers::bloom::BloomFilter;
 use redis_layers::{ErrorKind, OnFailure};
 
 use super::database::Database;
 use super::{LONG, Purge, make_stale, millis, numbers, output, tagged, two};
-use crate::support::{Backend, FaultProxy, Link, eventually};
+use crate::support::{Backend, FaultProxy, Link, eventually, join_all};
 
 /// The keys from 0, each with its own number as the value.
 fn counting(count: u64) -> (Database, Vec<String>, Vec<Option<u64>>) {

@@ -1,10 +1,9 @@
-use futures_util::future::join_all;
 use redis_layers::cache::{WriteBehind, WriteThrough, Writer};
 use redis_layers::{ErrorKind, OnFailure};
 
 use super::database::Database;
 use super::{LONG, Purge, millis, numbers, tagged, two};
-use crate::support::{Admin, Backend, FaultProxy, Link, eventually, soon};
+use crate::support::{Admin, Backend, FaultProxy, Link, eventually, join_all, soon};
 
 #[tokio::test]
 async fn without_redis_loads_still_coalesce() {

@@ -4,13 +4,12 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use futures_util::future::join_all;
 use redis_layers::BoxError;
 use redis_layers::cache::{Loader, LocalTier, WriteThrough, Writer};
 
 use super::database::Database;
 use super::{LONG, millis, tagged};
-use crate::support::{Backend, eventually};
+use crate::support::{Backend, eventually, join_all};
 
 const KEYS: [&str; 3] = ["a:1", "a:2", "b:1"];
 

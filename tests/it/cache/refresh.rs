@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::cache::{Cache, LocalTier};
 use redis_layers::{ErrorKind, Redis};
 
 use super::database::Database;
 use super::{LONG, Purge, make_stale, millis, numbers, output, tagged, two};
-use crate::support::{Backend, PATIENCE, eventually};
+use crate::support::{Backend, PATIENCE, eventually, join_all};
 
 fn impatient(redis: &Redis) -> Cache<u64> {
     tagged(redis).stale_if_error(LONG).soft_timeout(millis(20))

@@ -1,12 +1,11 @@
 use std::future::pending;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::{BoxError, ErrorKind};
 
 use super::database::Database;
 use super::{millis, numbers, two};
-use crate::support::{Backend, Child, Part, eventually, soon};
+use crate::support::{Backend, Child, Part, eventually, join_all, soon};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_thousand_cold_reads_on_four_handles_load_once() {

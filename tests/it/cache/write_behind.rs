@@ -3,13 +3,12 @@ mod outages;
 
 use std::future::pending;
 
-use futures_util::future::join_all;
 use redis_layers::cache::{BatchWriter, Loader, PendingWrite, WriteBehind, WriteBehindBuilder};
 use redis_layers::{BoxError, ErrorKind};
 
 use super::database::{Database, POISON};
 use super::{LONG, millis, numbers};
-use crate::support::{Admin, Backend, Child, Part, eventually, soon};
+use crate::support::{Admin, Backend, Child, Part, eventually, join_all, soon};
 
 pub(super) async fn builder(backend: &Backend, database: &Database) -> WriteBehindBuilder<u64> {
     let builder = WriteBehind::builder(numbers(&backend.connect().await), database.clone());

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use bb8_redis::RedisConnectionManager;
-use futures_util::future::try_join_all;
 use redis_layers::testing::TestServer;
 use redis_layers::{ErrorKind, Redis};
 
 use super::{assert_error, increment};
-use crate::support::{Admin, Backend, Log, eventually};
+use crate::support::{Admin, Backend, Log, eventually, try_join_all};
 
 #[tokio::test]
 async fn a_wrong_url_names_its_fault() {

@@ -1,11 +1,10 @@
 //! The deadline, the breaker and what is left behind.
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
 use redis_layers::ErrorKind;
 
 use super::increment;
-use crate::support::{Admin, Backend, FaultProxy, Log, eventually, until};
+use crate::support::{Admin, Backend, FaultProxy, Log, eventually, join_all, until};
 
 #[tokio::test]
 async fn a_frozen_server_costs_one_deadline_and_one_log_line() {

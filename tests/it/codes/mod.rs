@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::codes::{OneTimeCodes, OneTimeLinks, Redemption};
 use redis_layers::{ErrorKind, Result};
 
-use crate::support::{Admin, Backend, FaultProxy, Link, eventually};
+use crate::support::{Admin, Backend, FaultProxy, Link, eventually, join_all};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const NEVER_ISSUED: &str = "no code";

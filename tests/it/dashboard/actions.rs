@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use axum::routing::get;
 use axum::{Extension, Router};
-use futures_util::future::join_all;
 use redis_layers::CacheLayer;
 use redis_layers::cache::Cache;
 use redis_layers::http_cache::CacheTags;
 use redis_layers::queue::{Queue, Schedule};
 
 use super::Console;
-use crate::support::{Admin, Backend, Site};
+use crate::support::{Admin, Backend, Site, join_all};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -10,12 +10,11 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::lock::{HeldLock, Locker};
 
 use self::crew::Crew;
 use super::Storm;
-use crate::support::eventually;
+use crate::support::{eventually, join_all};
 
 const LEASE: Duration = Duration::from_secs(3);
 const WAIT: Duration = Duration::from_secs(1);

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use http::StatusCode;
 use redis_layers::idempotency::IdempotencyKey;
 use redis_layers::idempotency::IdempotencyLayer;
 use redis_layers::{ErrorKind, Key};
 
 use super::rig::*;
-use crate::support::{Admin, eventually};
+use crate::support::{Admin, eventually, join_all};
 
 #[tokio::test]
 async fn a_repeat_gets_the_stored_response_without_its_cookie() {

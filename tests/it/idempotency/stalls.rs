@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
-use futures_util::future::join_all;
 use http::Request;
 use redis_layers::{IdempotencyLayer, Key};
 use tower::ServiceExt;
 
 use super::rig::*;
-use crate::support::{Admin, Backend, FaultProxy, Link, PATIENCE, eventually};
+use crate::support::{Admin, Backend, FaultProxy, Link, PATIENCE, eventually, join_all};
 
 async fn post(router: Router, key: usize) -> u16 {
     let request = Request::post("/").header("idempotency-key", key);

@@ -1,11 +1,10 @@
 //! Data attached to members.
 
-use futures_util::future::join_all;
 use redis_layers::ErrorKind;
 use redis_layers::leaderboard::{Entry, Leaderboard, Submission};
 
 use super::{board, kind};
-use crate::support::{Backend, FaultProxy, Link, eventually};
+use crate::support::{Backend, FaultProxy, Link, eventually, join_all};
 
 async fn data_of(board: &Leaderboard<String>, member: &str) -> Option<String> {
     board.entry(member).await.unwrap().unwrap().into_data()

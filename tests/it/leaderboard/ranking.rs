@@ -1,12 +1,11 @@
 //! Order, ties and queries.
 
-use futures_util::future::try_join_all;
 use redis_layers::ErrorKind;
 use redis_layers::leaderboard::{Leaderboard, Submission, Ties};
 use tower::{ServiceBuilder, ServiceExt};
 
 use super::{board, kind, shown};
-use crate::support::{Admin, Backend, FaultProxy, PATIENCE};
+use crate::support::{Admin, Backend, FaultProxy, PATIENCE, try_join_all};
 
 #[tokio::test]
 async fn on_equal_scores_the_first_to_get_there_ranks_higher_in_both_directions() {

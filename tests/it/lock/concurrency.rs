@@ -7,7 +7,6 @@ use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
 use bytes::Bytes;
-use futures_util::future::join_all;
 use futures_util::stream;
 use http::request::Parts;
 use http::{Request, Response};
@@ -24,7 +23,7 @@ use tower::{Layer, ServiceExt};
 use super::semaphore::{semaphore, semaphore_key, until_queued};
 use super::*;
 use crate::support::grpc::{GREET, Text, greeter, serve};
-use crate::support::{Site, soon};
+use crate::support::{Site, join_all, soon};
 
 async fn layer(backend: &Backend, limit: u32) -> ConcurrencyLayer {
     let key = Key::header("tenant");

@@ -1,11 +1,10 @@
 //! Locks and permits that outlive their request.
 
-use futures_util::future::join_all;
 use redis_layers::lock::Hold;
 
 use super::semaphore::semaphore;
 use super::*;
-use crate::support::{FaultProxy, Link};
+use crate::support::{FaultProxy, Link, join_all};
 
 const MOMENT: Duration = Duration::from_millis(500);
 

@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use axum::Router;
 use axum::routing::{any, post};
 use bytes::Bytes;
-use futures_util::future::join_all;
 use http::{Request, Response};
 use http_body_util::Full;
 use redis_layers::lock::{HeldLock, LockLayer};
@@ -13,7 +12,7 @@ use redis_layers::{Key, OnFailure};
 use tower::{Layer, ServiceExt, service_fn};
 
 use super::*;
-use crate::support::Site;
+use crate::support::{Site, join_all};
 
 pub(super) async fn layer(backend: &Backend) -> LockLayer {
     LockLayer::new(&backend.connect().await, NAME, Key::path()).lease(LONG_LEASE)

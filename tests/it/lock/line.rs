@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bb8_redis::RedisConnectionManager;
-use futures_util::future::join_all;
 use parking_lot::Mutex;
 use redis_layers::ErrorKind;
 use redis_layers::lock::Locker;
 
 use super::*;
-use crate::support::{Log, soon};
+use crate::support::{Log, join_all, soon};
 
 async fn until_subscribed(backend: &Backend, channels: usize) {
     eventually("the lockers have subscribed", async || {

@@ -4,13 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use redis_layers::lock::{HeldLock, LockGuard, LockLayer, LockOwner, Locker};
 use redis_layers::{ErrorKind, Key};
 use tokio::time::{sleep, timeout};
 
 use super::*;
-use crate::support::soon;
+use crate::support::{join_all, soon};
 
 #[tokio::test]
 async fn a_lock_excludes_only_its_own_name_and_key() {

@@ -2,10 +2,8 @@
 
 use std::cell::Cell;
 
-use futures_util::future::join_all;
-
 use super::*;
-use crate::support::soon;
+use crate::support::{join_all, soon};
 
 #[tokio::test]
 async fn all_keys_are_taken_or_none() {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::ErrorKind;
 
 use super::line::until_the_waiter_has_just_asked;
 use super::*;
-use crate::support::{FaultProxy, Link, TestCluster, soon, until};
+use crate::support::{FaultProxy, Link, TestCluster, join_all, soon, until};
 
 /// A locker behind a proxy, with the script loaded so that the next reply is that of a lock.
 async fn behind_proxy(backend: &Backend) -> (FaultProxy, Locker) {

@@ -1,10 +1,9 @@
 //! Reentrancy.
 
-use futures_util::future::join_all;
 use redis_layers::ErrorKind;
 
 use super::*;
-use crate::support::soon;
+use crate::support::{join_all, soon};
 
 #[tokio::test]
 async fn an_owner_reenters_and_its_last_guard_releases() {

@@ -2,12 +2,11 @@
 
 use std::time::Instant;
 
-use futures_util::future::join_all;
 use redis::AsyncCommands;
 use redis_layers::ErrorKind;
 
 use super::*;
-use crate::support::{Child, Part};
+use crate::support::{Child, Part, join_all};
 
 #[tokio::test]
 async fn processes_lose_no_update() {

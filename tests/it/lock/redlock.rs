@@ -4,12 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use axum::Router;
 use axum::routing::post;
-use futures_util::future::join_all;
 use redis_layers::lock::{HeldLock, LockLayer};
 use redis_layers::{ErrorKind, Key};
 
 use super::*;
-use crate::support::{Site, soon};
+use crate::support::{Site, join_all, soon};
 
 const LOCK: &str = "rl:redlock1:jobs:{a}";
 

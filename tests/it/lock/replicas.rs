@@ -1,10 +1,9 @@
 //! Grants and renewals that a replica must confirm.
 
-use futures_util::future::join_all;
 use redis_layers::ErrorKind;
 
 use super::*;
-use crate::support::{soon, until};
+use crate::support::{join_all, soon, until};
 
 fn master_and_replica() -> (Backend, Backend) {
     let master = Backend::private_with(&["--repl-diskless-sync-delay", "0"]).patient();

@@ -2,11 +2,10 @@
 
 use std::collections::VecDeque;
 
-use futures_util::future::join_all;
 use redis_layers::lock::{Permit, Semaphore};
 
 use super::*;
-use crate::support::{FaultProxy, Link, TestCluster, soon};
+use crate::support::{FaultProxy, Link, TestCluster, join_all, soon};
 
 pub(super) async fn semaphore(backend: &Backend, limit: u32) -> Semaphore {
     Semaphore::new(&backend.connect().await, NAME, limit).lease(LONG_LEASE)

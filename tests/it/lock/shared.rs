@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 
 use axum::Router;
 use axum::routing::get;
-use futures_util::future::join_all;
 
 use super::layer::layer;
 use super::*;
-use crate::support::{Site, soon};
+use crate::support::{Site, join_all, soon};
 
 fn spawn_reader(locker: &Locker) -> JoinHandle<Result<LockGuard>> {
     let locker = locker.clone();

@@ -7,14 +7,13 @@ use std::time::Duration;
 use axum::Router;
 use axum::routing::get;
 use futures_util::StreamExt;
-use futures_util::future::{join_all, try_join_all};
 use http::HeaderMap;
 use redis_layers::cache::Cache;
 use redis_layers::{CacheLayer, Redis};
 
 use super::bystanders::request;
 use super::{Bystanders, KIB, Raw};
-use crate::support::{Admin, Backend, FaultProxy, Link, PATIENCE};
+use crate::support::{Admin, Backend, FaultProxy, Link, PATIENCE, join_all, try_join_all};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::{get, post};
-use futures_util::future::join_all;
 use redis_layers::bloom::BloomFilter;
 use redis_layers::cache::{BatchWriter, Cache, Loader, PendingWrite, WriteBehind};
 use redis_layers::codes::OneTimeLinks;
@@ -24,7 +23,7 @@ use tower_sessions::session::{Id, Record};
 
 use super::bystanders::{request, sign_in};
 use super::{Bystanders, KIB, Raw};
-use crate::support::{Admin, Backend};
+use crate::support::{Admin, Backend, join_all};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const MIB: usize = KIB * KIB;

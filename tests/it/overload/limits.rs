@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
-use futures_util::future::join_all;
 use redis_layers::rate_limit::{Algorithm, Basis, RateLimiter};
 use redis_layers::{Key, Quota, RateLimitLayer};
 
 use super::bystanders::request;
-use crate::support::{Admin, Backend, eventually};
+use crate::support::{Admin, Backend, eventually, join_all};
 
 #[tokio::test]
 async fn a_refusal_stands_while_redis_cannot_be_asked() {

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
-use futures_util::future::{join_all, try_join_all};
 use redis_layers::Key;
 use redis_layers::lock::{ConcurrencyLayer, Semaphore};
 use redis_layers::queue::Queue;
@@ -15,7 +14,7 @@ use tokio::task::JoinSet;
 
 use super::Bystanders;
 use super::bystanders::request;
-use crate::support::{Backend, FaultProxy, Link, PATIENCE, eventually};
+use crate::support::{Backend, FaultProxy, Link, PATIENCE, eventually, join_all, try_join_all};
 
 #[tokio::test]
 async fn bulk_producers_take_turns_with_other_callers() {

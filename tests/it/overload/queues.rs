@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use futures_util::future::{join_all, try_join_all};
 use redis_layers::queue::{GiveUp, Job, ListQueue, NewJob, Queue, Worker};
 use redis_layers::{ErrorKind, Redis};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Bystanders, KIB, Raw};
-use crate::support::{Admin, Backend, FaultProxy, Link, eventually, soon};
+use crate::support::{Admin, Backend, FaultProxy, Link, eventually, join_all, soon, try_join_all};
 
 const STREAM: &str = "rl:queue1:blobs:{blobs}";
 

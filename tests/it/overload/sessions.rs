@@ -1,12 +1,11 @@
 //! Large sessions, and users with many.
 
-use futures_util::future::{join_all, try_join_all};
 use redis_layers::session::{Session, SessionLayer, Sessions};
 
 use super::Bystanders;
 use super::bystanders::{request, sign_in};
 use crate::session::rig::visit;
-use crate::support::{Admin, Backend, eventually, soon};
+use crate::support::{Admin, Backend, eventually, join_all, soon, try_join_all};
 
 #[tokio::test]
 async fn a_full_cart_on_many_connections_is_read_a_few_times() {

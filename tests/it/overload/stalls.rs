@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::queue::Queue;
 use redis_layers::{ErrorKind, Redis};
 
 use super::{Bystanders, KIB, Raw};
-use crate::support::{Admin, Backend, FaultProxy, Link, Log, eventually, soon};
+use crate::support::{Admin, Backend, FaultProxy, Link, Log, eventually, join_all, soon};
 
 #[tokio::test]
 async fn a_blocked_runtime_is_no_outage() {

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use redis_layers::pubsub::{Channel, Topic, WatchedValue};
 
 use super::{Bystanders, KIB, Raw};
-use crate::support::{Admin, Backend, FaultProxy, Link, soon};
+use crate::support::{Admin, Backend, FaultProxy, Link, soon, try_join_all};
 
 #[tokio::test]
 async fn thousands_subscribe_at_once_over_a_long_link() {

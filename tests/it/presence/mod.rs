@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::try_join_all;
 use redis_layers::presence::{Change, Follower, Membership, Presence};
 use redis_layers::{ErrorKind, Result};
 
-use crate::support::{Admin, Backend, Child, FaultProxy, Link, PATIENCE, Part, eventually, soon};
+use crate::support::{
+    Admin, Backend, Child, FaultProxy, Link, PATIENCE, Part, eventually, soon, try_join_all,
+};
 
 const ROOM: &str = "lobby {1}";
 

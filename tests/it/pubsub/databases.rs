@@ -1,11 +1,10 @@
 //! Applications with one prefix on several databases of one server.
 
-use futures_util::future::{join_all, try_join_all};
 use redis_layers::Redis;
 use redis_layers::pubsub::{Channel, MessageId, Pattern, Topic, WatchedValue};
 
 use super::{expect_gap, next};
-use crate::support::{Admin, Backend, soon};
+use crate::support::{Admin, Backend, join_all, soon, try_join_all};
 
 /// Databases 0 and 1 by URL, and 2 through a pool whose `subscriber_url` names no database.
 async fn handles(backend: &Backend) -> [Redis; 3] {

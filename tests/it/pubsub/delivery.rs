@@ -1,14 +1,13 @@
 //! Publishing and subscribing while all is well.
 
 use futures_util::StreamExt;
-use futures_util::future::try_join_all;
 use redis_layers::pubsub::{Channel, Missed, Pattern};
 use redis_layers::{BoxError, Codec, ErrorKind};
 use serde::{Deserialize, Serialize};
 use tower::{ServiceBuilder, ServiceExt};
 
 use super::{channels, next};
-use crate::support::{Admin, Backend, PATIENCE, eventually, soon};
+use crate::support::{Admin, Backend, PATIENCE, eventually, soon, try_join_all};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Order {

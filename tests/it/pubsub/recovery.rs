@@ -1,11 +1,12 @@
 //! Subscriptions through broken connections.
 
-use futures_util::future::try_join_all;
 use redis_layers::ErrorKind;
 use redis_layers::pubsub::{Channel, Missed, Pattern, Subscription};
 
 use super::{expect_gap, next};
-use crate::support::{Admin, Backend, FaultProxy, Link, Log, TestSentinel, eventually};
+use crate::support::{
+    Admin, Backend, FaultProxy, Link, Log, TestSentinel, eventually, try_join_all,
+};
 
 /// Publishes `message`, which must be the next item.
 async fn relay(channel: &Channel<u8>, subscription: &mut Subscription<u8>, message: u8) {

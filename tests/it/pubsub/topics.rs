@@ -3,12 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use http::HeaderMap;
 use redis_layers::ErrorKind;
 use redis_layers::pubsub::{MessageId, Missed, Topic, TopicSubscription};
 
-use crate::support::{Admin, Backend, FaultProxy, Link, eventually, soon};
+use crate::support::{Admin, Backend, FaultProxy, Link, eventually, soon, try_join_all};
 
 async fn two_instances(
     backend: &Backend,

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::try_join_all;
 use redis_layers::pubsub::{WatchedValue, Watcher};
 use redis_layers::{ErrorKind, Redis};
 
 use super::channels;
-use crate::support::{Admin, Backend, FaultProxy, Link, eventually, soon};
+use crate::support::{Admin, Backend, FaultProxy, Link, eventually, soon, try_join_all};
 
 /// Without periodic reads, so that only an announcement or a gap can bring a change.
 fn limit(redis: &Redis) -> WatchedValue<u32> {

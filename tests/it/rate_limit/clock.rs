@@ -3,13 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
 use redis_layers::rate_limit::{Algorithm, Quota, RateLimitLayer, RateLimiter};
 use redis_layers::{BoxError, Key};
 use tower::{Layer, ServiceExt};
 
 use super::{ALGORITHMS, admitted, remaining, used};
-use crate::support::{Admin, Backend, eventually};
+use crate::support::{Admin, Backend, eventually, join_all};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);

@@ -8,7 +8,6 @@ use axum::extract::Path;
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use futures_util::future::join_all;
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use redis_layers::lock::{LockLayer, Locker};
@@ -19,7 +18,7 @@ use tower::{Layer, ServiceExt, service_fn};
 
 use super::{daily, number, router, site, statuses, used};
 use crate::support::grpc::{GREET, Text, greeter, serve};
-use crate::support::{Backend, Log, Site};
+use crate::support::{Backend, Log, Site, join_all};
 
 fn global(redis: &Redis, quota: Quota) -> RateLimitLayer {
     RateLimitLayer::new(redis, "api", quota, Key::global())

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::ErrorKind;
 use redis_layers::rate_limit::{Algorithm, Basis, Quota, RateLimiter};
 
 use super::{ALGORITHMS, admitted, daily, remaining};
-use crate::support::{Admin, Backend, FaultProxy, eventually};
+use crate::support::{Admin, Backend, FaultProxy, eventually, join_all};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn ten_thousand_attempts_from_four_handles_admit_exactly_the_quota() {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
-use futures_util::future::join_all;
 use http::uri::PathAndQuery;
 use http::{Request, StatusCode};
 use hyper_util::client::legacy::Client;
@@ -23,7 +22,7 @@ use tower::layer::util::Identity;
 use tower::{Layer, Service, ServiceExt};
 
 use crate::support::grpc::{GREET, Text, greeter, serve};
-use crate::support::{Admin, Backend, FaultProxy, Link, Site, eventually};
+use crate::support::{Admin, Backend, FaultProxy, Link, Site, eventually, join_all};
 
 /// A third party that notes when each call came.
 struct Upstream {

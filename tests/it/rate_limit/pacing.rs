@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
 use redis_layers::rate_limit::{Quota, RateLimitLayer};
 use redis_layers::{BoxError, Key};
 use tokio::time::sleep;
 use tower::{Layer, ServiceExt};
 
-use crate::support::{Backend, FaultProxy, Link, eventually};
+use crate::support::{Backend, FaultProxy, Link, eventually, join_all};
 
 const CALLS: usize = 100;
 const INTERVAL: Duration = Duration::from_millis(20);

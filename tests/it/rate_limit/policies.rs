@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::Key;
 use redis_layers::rate_limit::{Quota, RateLimitLayer, RateLimiter};
 
 use super::{admitted, daily, remaining, site};
-use crate::support::{Backend, FaultProxy, Link, TestCluster, eventually};
+use crate::support::{Backend, FaultProxy, Link, TestCluster, eventually, join_all};
 
 #[tokio::test]
 async fn a_request_refused_by_one_quota_is_charged_to_none() {

@@ -6,7 +6,6 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
-use futures_util::future::{join_all, try_join_all};
 use futures_util::{FutureExt, StreamExt, stream};
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
@@ -14,7 +13,9 @@ use redis_layers::rate_limit::{Basis, Decision, Quota, RateLimitLayer, RateLimit
 use redis_layers::{ErrorKind, Key, Redis};
 
 use super::{ALGORITHMS, daily, number, used};
-use crate::support::{Backend, FaultProxy, Link, PATIENCE, Site, eventually};
+use crate::support::{
+    Backend, FaultProxy, Link, PATIENCE, Site, eventually, join_all, try_join_all,
+};
 
 const BUDGET: Quota = Quota::per_calendar_year(1000);
 

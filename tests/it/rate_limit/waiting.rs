@@ -2,13 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use redis_layers::Key;
 use redis_layers::rate_limit::{Quota, RateLimitLayer, RateLimiter};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{ALGORITHMS, site, statuses, used};
-use crate::support::{Backend, FaultProxy, Link, PATIENCE, eventually};
+use crate::support::{Backend, FaultProxy, Link, PATIENCE, eventually, join_all};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

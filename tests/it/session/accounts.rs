@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
-use futures_util::future::join_all;
 use http::Response;
 use redis_layers::session::{CurrentUser, Session, SessionInfo, SessionLayer, SignIn};
 use redis_layers::{ErrorKind, OnFailure, RejectionKind};
 
 use super::rig::*;
-use crate::support::{Admin, Backend, Site, eventually};
+use crate::support::{Admin, Backend, Site, eventually, join_all};
 
 const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
 

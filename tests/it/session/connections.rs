@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::session::{Session, SessionLayer, SignIn};
 use redis_layers::{ErrorKind, OnFailure};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
 use super::rig::*;
-use crate::support::{Admin, Backend, eventually, soon};
+use crate::support::{Admin, Backend, eventually, join_all, soon};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
-use futures_util::future::join_all;
 use redis_layers::session::{CurrentUser, Migration, Session, SessionLayer, Sessions, SignIn};
 use redis_layers::{BoxError, ErrorKind};
 use serde_json::{Value, json};
@@ -16,7 +15,7 @@ use tower_sessions::{SessionManagerLayer, SessionStore};
 
 use super::rig::*;
 use super::tower::{old_login, old_site, old_user, record, store};
-use crate::support::{Admin, Backend, Site, eventually};
+use crate::support::{Admin, Backend, Site, eventually, join_all};
 
 type Converted = (Option<SignIn>, HashMap<String, Value>);
 

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::session::{Session, SessionLayer};
 
 use super::rig::*;
-use crate::support::{Admin, Log, Reply};
+use crate::support::{Admin, Log, Reply, join_all};
 
 /// Puts a request's start clearly before what overtakes it, even if Redis answers slowly.
 const HEAD_START: Duration = Duration::from_secs(1);

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::post;
-use futures_util::future::join_all;
 use redis_layers::session::{CurrentUser, Session, SessionLayer, Sessions, SignIn};
 
 use super::rig::*;
 use crate::support::grpc::{self, Text};
-use crate::support::{Admin, Site};
+use crate::support::{Admin, Site, join_all};
 
 /// Second clicks that have loaded the session, have only begun, and begin after the first's answer.
 async fn click_again(a: &SessionLayer, b: &SessionLayer, guest: &str) -> (String, [Open; 3]) {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis_layers::ErrorKind;
 use redis_layers::session::{Session, SessionLayer, Sessions, SignIn};
 
 use super::rig::*;
-use crate::support::{Admin, Backend, eventually};
+use crate::support::{Admin, Backend, eventually, join_all};
 
 async fn are_live<const N: usize>(layer: &SessionLayer, cookies: [&String; N]) -> Vec<bool> {
     join_all(cookies.map(async |cookie| user(layer, cookie).await.is_some())).await

@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 
-use futures_util::future::join_all;
 use http::Response;
 use redis_layers::ErrorKind;
 use redis_layers::session::{Session, SessionLayer};
 use serde::{Deserialize, Serialize};
 
 use super::rig::*;
-use crate::support::{Admin, Backend, FaultProxy};
+use crate::support::{Admin, Backend, FaultProxy, join_all};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Item {

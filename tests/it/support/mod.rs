@@ -6,6 +6,7 @@ mod child;
 mod clock;
 mod cluster;
 pub(crate) mod grpc;
+mod join;
 mod log;
 mod lua54;
 #[cfg(feature = "sqlx09")]
@@ -24,6 +25,7 @@ pub(crate) use backend::Backend;
 pub(crate) use child::{Child, Part};
 pub(crate) use clock::Clock;
 pub(crate) use cluster::TestCluster;
+pub(crate) use join::{join_all, try_join_all};
 pub(crate) use log::Log;
 #[cfg(feature = "sqlx09")]
 pub(crate) use postgres::TestPostgres;

@@ -7,7 +7,6 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
-use futures_util::future::join_all;
 use redis_layers::cache::Cache;
 use redis_layers::lock::Locker;
 use redis_layers::pubsub::Channel;
@@ -16,7 +15,7 @@ use redis_layers::{CacheLayer, Quota, Redis};
 use tokio::runtime::{Builder, Runtime};
 use tower::ServiceExt;
 
-use crate::support::{Admin, Backend, TestSentinel, eventually, soon};
+use crate::support::{Admin, Backend, TestSentinel, eventually, join_all, soon};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const LEASE: Duration = Duration::from_secs(1);

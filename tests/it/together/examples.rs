@@ -1,11 +1,10 @@
 //! The smaller examples do what their text says.
 
-use futures_util::future::join_all;
 use tonic::Code;
 
 use super::example::{Running, command};
 use crate::support::grpc::{BOOK, GREET, GreeterClient, Text};
-use crate::support::{Backend, eventually, soon};
+use crate::support::{Backend, eventually, join_all, soon};
 
 async fn output_of(name: &str) -> String {
     let backend = Backend::private();

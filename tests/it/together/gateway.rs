@@ -1,12 +1,11 @@
 //! Two copies of the gateway share each customer's tokens and requests in flight.
 
-use futures_util::future::join_all;
 use http_body_util::BodyExt;
 use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 
 use super::example::{Running, command};
-use crate::support::{Backend, Call, eventually};
+use crate::support::{Backend, Call, eventually, join_all};
 
 /// Longer than any test.
 const ENDLESS: u64 = 3_600_000;

@@ -3,11 +3,10 @@
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
 
 use super::stack::Kind::{self, *};
 use super::stack::{Outcome, QUOTA, Stack, Wire, outcome};
-use crate::support::{Backend, FaultProxy, Link, PATIENCE, eventually};
+use crate::support::{Backend, FaultProxy, Link, PATIENCE, eventually, join_all};
 
 const KINDS: [Kind; 5] = [Limit, Sessions, Cache, Once, Lock];
 const WIRES: [Wire; 3] = [Wire::Http1, Wire::Http2, Wire::Grpc];

@@ -1,12 +1,11 @@
 //! Two copies of the shop on one Redis.
 
-use futures_util::future::join_all;
 use http_body_util::BodyExt;
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::example::{Running, command};
-use crate::support::{Admin, Backend, Reply, Site, TestCluster, eventually, soon};
+use crate::support::{Admin, Backend, Reply, Site, TestCluster, eventually, join_all, soon};
 
 struct Shops {
     copies: [Running; 2],

@@ -6,7 +6,6 @@ use axum::Router;
 use axum::body::Body;
 use axum::routing::post;
 use futures_util::FutureExt;
-use futures_util::future::join_all;
 use http::Request;
 use opentelemetry::Context;
 use opentelemetry::propagation::TextMapPropagator;
@@ -30,7 +29,7 @@ use tracing::subscriber::DefaultGuard;
 use tracing::{Instrument, Span, info_span};
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::support::{Backend, PATIENCE, eventually};
+use crate::support::{Backend, PATIENCE, eventually, join_all};
 
 /// Collects the spans of this thread, on which a test's runtime runs all its tasks.
 struct Exported {

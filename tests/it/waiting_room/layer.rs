@@ -3,14 +3,13 @@
 use axum::Router;
 use axum::response::IntoResponse;
 use axum::routing::{any, get};
-use futures_util::future::join_all;
 use redis_layers::waiting_room::Admission;
 use redis_layers::{Key, OnFailure, WaitingRoomLayer};
 use tonic::Code;
 
 use super::*;
 use crate::support::grpc::{GREET, greeter, serve};
-use crate::support::{Reply, Site};
+use crate::support::{Reply, Site, join_all};
 
 const BROWSER: &str = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
 

@@ -2,14 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::join_all;
 use redis::aio::MultiplexedConnection;
 use redis_layers::lock::{Election, Locker, Semaphore};
 use redis_layers::{ErrorKind, Result};
 use tokio::time::sleep;
 
 use super::history::Span;
-use crate::support::Part;
+use crate::support::{Part, join_all};
 
 /// The test whose name starts a worker.
 pub(super) const TEST: &str =
