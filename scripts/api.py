@@ -28,6 +28,8 @@ def items(page):
     own = page.split('<h2 id="blanket-implementations"')[0]
     own, _, automatic = own.partition('<h2 id="synthetic-implementations"')
     own, _, traits = own.partition('<h2 id="trait-implementations"')
+    # Methods that come through `Deref` are another type's, and change with the Rust version.
+    own = own.split('<h2 id="deref-methods')[0]
     for line in signatures(own):
         if line.startswith("pub type "):
             # The rest of an alias's page describes another crate's type.
