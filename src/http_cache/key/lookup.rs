@@ -187,7 +187,7 @@ impl Lookup {
                 config.is_significant(name.as_str()) && Some(name) != carrier
             });
         }
-        if !self.has_credentials && self.significant.is_none() && config.user.is_none() {
+        if !self.has_credentials && config.user.is_none() {
             self.has_credentials = has_login(&request.extensions);
         }
         Ok(Some(self))

@@ -42,8 +42,8 @@ use crate::store::LocalTier;
 /// - one that changed a tower-sessions session or a tower-cookies jar. The cache sees that with the
 ///   feature `tower-sessions015`. Without it, and inside another crate's session, cookie or CSRF
 ///   layer, it stores only what is public;
-/// - one that is not public, for a request whose headers are all neutral and which has an extension
-///   whose type is named like `User` or `Claims`.
+/// - one that is not public, for a request with an extension whose type is named like `User` or
+///   `Claims`, unless the layer has a `key_by_user`.
 ///
 /// A 401 or 403 never counts as public. `HEAD`, conditional requests and a single range are
 /// answered from the `GET` entry. Requests for server-sent events, requests with content,

@@ -10,9 +10,8 @@ use crate::client::digest_bytes;
 use crate::middleware::stored_response::put_piece;
 
 /// Families of which every member is neutral.
-const NEUTRAL_STARTS: [&str; 9] = [
+const NEUTRAL_STARTS: [&str; 8] = [
     "cloudfront-is-",
-    "cloudfront-viewer-",
     "grpc-",
     "sec-ch-",
     "sec-fetch-",
@@ -54,6 +53,15 @@ pub(crate) fn is_neutral(name: &str) -> bool {
         | "total-route-time"
         | "true-client-ip" | "x-amz-cf-id" | "x-azure-clientip" | "x-azure-ref"
         | "x-azure-socketip" | "x-timer" | "x-varnish"
+        // One by one, since CloudFront reports client certificates under the same start.
+        | "cloudfront-viewer-address" | "cloudfront-viewer-asn" | "cloudfront-viewer-city"
+        | "cloudfront-viewer-country" | "cloudfront-viewer-country-name"
+        | "cloudfront-viewer-country-region" | "cloudfront-viewer-country-region-name"
+        | "cloudfront-viewer-header-count" | "cloudfront-viewer-header-order"
+        | "cloudfront-viewer-http-version" | "cloudfront-viewer-ja3-fingerprint"
+        | "cloudfront-viewer-ja4-fingerprint" | "cloudfront-viewer-latitude"
+        | "cloudfront-viewer-longitude" | "cloudfront-viewer-metro-code"
+        | "cloudfront-viewer-postal-code" | "cloudfront-viewer-time-zone" | "cloudfront-viewer-tls"
         // Tracing.
         | "b3" | "baggage" | "newrelic" | "request-id" | "sentry-trace" | "traceparent"
         | "tracestate" | "uber-trace-id" | "x-amzn-trace-id" | "x-cloud-trace-context"

@@ -44,7 +44,7 @@ const CLIENTS: [&str; 6] = [
 ];
 
 /// `#` stands for what differs between visitors.
-const PROXIES: [&str; 7] = [
+const PROXIES: [&str; 8] = [
     "",
     // nginx with its usual `proxy_params`, and as a Kubernetes ingress.
     "x-real-ip: 203.0.113.# | x-forwarded-for: 203.0.113.# | x-forwarded-proto: https",
@@ -59,6 +59,10 @@ const PROXIES: [&str; 7] = [
     // AWS's Application Load Balancer.
     "x-forwarded-for: 203.0.113.# | x-forwarded-proto: https | x-forwarded-port: 443 \
      | x-amzn-trace-id: Root=1-67891233-abcdef01234567891234567#",
+    // CloudFront.
+    "x-amz-cf-id: k2Q# | via: 2.0 a#.cloudfront.net (CloudFront) | cloudfront-is-mobile-viewer: true \
+     | cloudfront-viewer-address: 203.0.113.#:4650 | cloudfront-viewer-country: D# \
+     | cloudfront-viewer-ja4-fingerprint: t13d# | cloudfront-forwarded-proto: https",
     // Cloudflare.
     "cf-ray: 8f1#-FRA | cf-connecting-ip: 203.0.113.# | cf-ipcountry: D# | cdn-loop: cloudflare; loops=1 \
      | cf-visitor: {\"scheme\":\"https\"} | x-forwarded-for: 203.0.113.# | x-forwarded-proto: https",
@@ -92,6 +96,8 @@ async fn a_login_in_any_header_gets_its_own_page() {
             "x-forwarded-user: alice",
             "cf-access-jwt-assertion: alice",
             "grpc-metadata-user: alice",
+            "cloudfront-viewer-cert-subject: CN=alice",
+            "x-amzn-mtls-clientcert-subject: CN=alice",
         ];
         for replica in [&rig.a, &rig.b, &rig.a] {
             for (index, login) in logins.iter().enumerate() {
@@ -185,10 +191,13 @@ async fn a_login_that_outer_middleware_has_taken_out_of_the_headers_still_counts
             cache: layer.handle(),
             site: Site::axum(router.layer((map_request(authenticate), layer))).await,
         };
-        for _ in 0..2 {
-            assert_eq!(replica.text("/me | x-api-key: alice").await, "alice");
-            assert_eq!(replica.text("/me | x-api-key: bob").await, "bob");
-            assert_eq!(replica.text("/me").await, "nobody");
+        // A header that all of them send says nothing of who they are.
+        for shared in ["", "origin: https://app.test"].repeat(2) {
+            for user in ["alice", "bob"] {
+                let request = format!("/me | {shared} | x-api-key: {user}");
+                assert_eq!(replica.text(&request).await, user);
+            }
+            assert_eq!(replica.text(&format!("/me | {shared}")).await, "nobody");
         }
         assert_eq!(replica.hits("/me | x-api-key: bob").await, hits);
     }
