@@ -10,14 +10,15 @@ use crate::http_cache::CacheLayer;
 use crate::http_cache::engine::Engine;
 use crate::http_cache::entry::Stored;
 use crate::http_cache::key::lookup::Lookup;
-use crate::middleware::original_uri;
 use crate::middleware::prefetch::{self, Prefetch, PrefetchLayer};
+use crate::middleware::{Key, original_uri};
 use crate::store::Found;
 
 impl PrefetchLayer {
     /// Also reads the page that `cache` may have for a `GET` or `HEAD`.
     ///
-    /// A page whose key comes from an inner layer, such as the session's user, is read in its turn.
+    /// A page whose key comes from an inner layer, such as the session's user, or from
+    /// [`Key::from_fn`](crate::Key::from_fn), is read in its turn.
     #[must_use]
     pub fn cache(self, cache: &CacheLayer) -> Self {
         // A cache with a wrong option refuses its requests itself.
@@ -44,8 +45,9 @@ impl Engine {
     }
 
     fn prefetch(self: &Arc<Self>, request: &mut Parts, nesting: u8) -> Option<Prefetch> {
+        // The application's closures, `skip_if` too, may count on the layers that are yet to come.
         if !matches!(request.method, Method::GET | Method::HEAD)
-            || self.config.options.skips(request)
+            || self.config.all_keys().any(Key::has_closure)
         {
             return None;
         }

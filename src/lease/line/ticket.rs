@@ -111,7 +111,7 @@ impl TicketGuard {
     /// Tries for the key, or waits for it.
     pub(crate) async fn enter(&mut self, action: Action) -> Result<Answer> {
         self.send(action);
-        poll_fn(|cx| self.poll_answer(cx)).await
+        always_waiting(|cx| self.poll_answer(cx)).await
     }
 
     fn send(&mut self, action: Action) {
@@ -183,6 +183,22 @@ impl Future for TicketGuard {
     }
 }
 
+/// Is pending at least once, even if another thread has the answer before the first poll looks.
+/// That is how a request's early reads learn that they are older than its lock.
+async fn always_waiting<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
+    let mut has_waited = false;
+    let noting = |cx: &mut Context<'_>| {
+        let polled = poll(cx);
+        has_waited |= polled.is_pending();
+        polled
+    };
+    let answer = poll_fn(noting).await;
+    if !has_waited {
+        tokio::task::yield_now().await;
+    }
+    answer
+}
+
 impl Holding for TicketGuard {
     fn renew(&self) -> BoxFuture<'static, Result<bool>> {
         let (store, ticket) = (Arc::clone(&self.store), Arc::clone(&self.ticket));
@@ -206,6 +222,18 @@ impl Drop for TicketGuard {
 
 #[cfg(test)]
 mod tests {
+    use std::pin::pin;
+    use std::task::Poll;
+
+    use futures_util::FutureExt;
+
+    #[tokio::test]
+    async fn an_answer_that_is_there_at_once_still_makes_the_caller_wait() {
+        let mut answering = pin!(super::always_waiting(|_| Poll::Ready(7)));
+        assert_eq!(answering.as_mut().now_or_never(), None);
+        assert_eq!(answering.await, 7);
+    }
+
     #[test]
     fn numbers_are_written_as_by_format() {
         for number in [0, 9, 10, 999, 1000, 1_234_567_890, u64::MAX] {

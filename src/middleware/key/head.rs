@@ -232,10 +232,11 @@ impl Key {
 
     /// Whatever `read` takes from the request. `None` means that the request has no key.
     pub fn from_fn<K: Display>(read: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Self {
-        Self::from_request(move |request, out| {
+        let key = Self::from_request(move |request, out| {
             push_text(out, read(request).ok_or_else(unidentified)?);
             Ok(())
-        })
+        });
+        key.of_nature(Nature::Computed)
     }
 
     /// A key that an outer layer provides. `Err` names the fix for a layer that is missing, which

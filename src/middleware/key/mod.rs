@@ -74,6 +74,8 @@ enum Source {
 #[derive(Clone)]
 enum Nature {
     Any,
+    /// What a closure of the application's makes of the whole head.
+    Computed,
     Address(Arc<ClientIp>),
     /// A header or a parameter, which may be a secret of the client's.
     Field {
@@ -255,6 +257,12 @@ impl Key {
             }
             Source::Both(keys) | Source::Either(keys) => &**keys,
         }
+    }
+
+    /// Whether reading it shows the request to a closure of the application's.
+    pub(crate) fn has_closure(&self) -> bool {
+        matches!(self.0, Source::Request(_, Nature::Computed))
+            || self.parts().iter().any(Self::has_closure)
     }
 
     fn may_wait(&self) -> bool {

@@ -28,8 +28,7 @@ impl PrefetchLayer {
             store.keyspace.root(),
             move |request, _| {
                 let transport = config.checked.as_ref().ok()?;
-                let token = transport.read(&request.headers).into_iter().next();
-                let token = token.filter(|_| !config.options.skips(request))?;
+                let token = transport.read(&request.headers).into_iter().next()?;
                 let (name, config) = (token.reveal().into(), Arc::clone(&config));
                 let read = async move { config.read_now(&token, &token.verifier()).await };
                 Some(Prefetch::new(name, read))

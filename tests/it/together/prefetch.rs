@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{Path, Request};
+use axum::http::request::Parts;
 use axum::middleware::{Next, from_extractor, from_fn};
 use axum::routing::get;
+use axum::{Extension, Router};
 use redis_layers::http_cache::ResponseCache;
 use redis_layers::session::CurrentUser;
 use redis_layers::{CacheLayer, LockLayer, PrefetchLayer, RateLimitLayer, SessionLayer};
@@ -277,4 +278,33 @@ async fn a_grpc_call_under_a_lock_sees_what_the_last_holder_saved() {
     }
     join_all([(); 20].map(|()| outcome(visit()))).await;
     assert_eq!(outcome(visit()).await, Outcome::Text("61".into()));
+}
+
+#[tokio::test]
+async fn the_closures_of_inner_layers_see_only_requests_that_have_reached_them() {
+    #[derive(Clone)]
+    struct Tenant(&'static str);
+
+    fn tenant(request: &Parts) -> &'static str {
+        request.extensions.get::<Tenant>().unwrap().0
+    }
+
+    let redis = Backend::shared().connect().await;
+    let sessions = SessionLayer::new(&redis).skip_if(|request| tenant(request).is_empty());
+    let cache = |name| CacheLayer::new(&redis, name, Duration::from_secs(3600));
+    let skipping = cache("a").skip_if(|request| tenant(request).is_empty());
+    let keyed = cache("b").key(Key::from_fn(|request| Some(tenant(request))));
+    let prefetch = (PrefetchLayer::new().session(&sessions).cache(&skipping)).cache(&keyed);
+    let visit = async |session: Session| session.insert("seen", true).await;
+    let app = Router::new()
+        .route("/a", get(async || "a").route_layer(skipping))
+        .route("/b", get(async || "b").route_layer(keyed))
+        .route("/visit", get(visit))
+        .layer((prefetch, Extension(Tenant("acme")), sessions));
+    let site = Site::axum(app).await;
+    let cookie = site.get("/visit").send().await.cookie().unwrap();
+    for target in ["/a", "/b", "/visit"].repeat(20) {
+        let reply = site.get(target).header("cookie", &cookie).send().await;
+        assert_eq!(reply.status, 200, "{target}");
+    }
 }
