@@ -15,6 +15,7 @@ use super::guard::LockGuard;
 use super::handle::{Locker, main_name};
 use super::token::Mode;
 use crate::error::{Error, ErrorKind, Result};
+use crate::lease::held::LeaseGuard;
 use crate::naming::Names;
 
 const MAX_KEYS: usize = 1000;
@@ -28,8 +29,9 @@ pub struct MultiLockGuard(BTreeMap<Vec<u8>, LockGuard>);
 impl Locker {
     /// Takes the locks of all `keys`, or none, and waits for `wait` at most in all.
     ///
-    /// The keys may come in any order, repeat, and be on different shards. They are taken one by
-    /// one in the order of their bytes, so that calls never wait for each other in a circle.
+    /// The keys may come in any order, repeat, and be on different shards. They are waited for in
+    /// the order of their bytes, so that calls never wait for each other in a circle. If all are
+    /// free, any number takes two round trips.
     ///
     /// ```no_run
     /// # async fn example(locker: redis_layers::lock::Locker) -> redis_layers::Result<()> {
@@ -51,10 +53,15 @@ impl Locker {
         let start = Instant::now();
         let mut taken = MultiLockGuard(BTreeMap::new());
         let taking = async {
-            for name in sorted_names(self, keys)? {
+            let mut left = sorted_names(self, keys)?;
+            while let Some(name) = left.pop_first() {
                 let wait = wait.saturating_sub(start.elapsed());
                 let inner = self.take_one(&name, Mode::Exclusive, wait).await?;
                 taken.0.insert(name, LockGuard { inner });
+                // Only now, so that one of several calls for the same keys gets them all.
+                if taken.0.len() == 1 && left.len() > 1 {
+                    Box::pin(self.take_free(&mut left, &mut taken)).await?;
+                }
             }
             taken.loss().map_or(Ok(()), Err)
         };
@@ -66,6 +73,32 @@ impl Locker {
             let _ = taken.release().await;
         }
         Err(error)
+    }
+
+    /// Tries all that are `left` at once, and keeps those before the first that it did not get.
+    async fn take_free(
+        &self,
+        left: &mut BTreeSet<Vec<u8>>,
+        taken: &mut MultiLockGuard,
+    ) -> Result<()> {
+        let try_one = |name| self.take_one(name, Mode::Exclusive, Duration::ZERO);
+        let tries = Vec::from_iter(left.iter().map(Vec::as_slice).map(try_one));
+        let mut outcomes = join_all(tries).await.into_iter();
+        while let Some(outcome) = outcomes.next() {
+            match outcome {
+                Ok(inner) => taken
+                    .0
+                    .extend(left.pop_first().zip(Some(LockGuard { inner }))),
+                Err(error) if error.kind() != ErrorKind::Busy => return Err(error),
+                Err(_) => {
+                    // One that is not released now is released in the background.
+                    let releases = Vec::from_iter(outcomes.flatten().map(LeaseGuard::release));
+                    join_all(releases).await;
+                    break;
+                }
+            }
+        }
+        Ok(())
     }
 }
 

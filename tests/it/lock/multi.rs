@@ -33,6 +33,40 @@ async fn all_keys_are_taken_or_none() {
 }
 
 #[tokio::test]
+async fn a_call_that_waits_holds_only_the_keys_before_that_one() {
+    let backend = Backend::shared();
+    let (locker, other) = (replica(&backend).await, replica(&backend).await);
+    let holder = other.try_lock("c").await.unwrap();
+    let waiting = spawn(async move { locker.lock_all(["e", "d", "c", "b", "a"], PATIENCE).await });
+    until_waiting(&backend, "c", 1).await;
+    assert_eq!(kind(other.try_lock("b").await), ErrorKind::Busy);
+    let later = other.lock_all(["d", "e"], Duration::ZERO).await.unwrap();
+    holder.release().await.unwrap();
+    until_waiting(&backend, "d", 1).await;
+    later.release().await.unwrap();
+    let guard = waiting.await.unwrap().unwrap();
+    for key in ["a", "b", "c", "d", "e"] {
+        let status = other.status(key).await.unwrap();
+        assert_eq!(guard.fence(key), Some(status.holders()[0].fence()));
+    }
+}
+
+#[tokio::test]
+async fn of_calls_for_the_same_keys_one_gets_them() {
+    let backend = Backend::shared();
+    let lockers = [replica(&backend).await, replica(&backend).await];
+    let keys = || (0..40).map(u32::to_be_bytes);
+    for _ in 0..10 {
+        let tries = lockers
+            .each_ref()
+            .map(|it| it.lock_all(keys(), Duration::ZERO));
+        let mut guards = Vec::from_iter(join_all(tries).await.into_iter().flatten());
+        assert_eq!(guards.len(), 1);
+        guards.remove(0).release().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn transfers_in_any_order_neither_deadlock_nor_lose_money() {
     let backend = Backend::shared();
     let lockers = [replica(&backend).await, replica(&backend).await];
