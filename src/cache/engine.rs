@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 
 use super::options::{Config, KIND};
@@ -15,13 +15,13 @@ use super::write::Invalidator;
 use crate::OnFailure;
 use crate::error::{Error, ErrorKind, Result};
 use crate::statistics::{Event, Tally};
-use crate::store::{Entry, Query, Record, Store, check_tags, jittered};
+use crate::store::{Entry, Found, Query, Record, Store, check_tags, jittered};
 use crate::telemetry::{self, Labelled, LogThrottle};
 
 const MAX_KEY_SIZE: usize = 4096;
 
-/// How many lookups of one `get_many` are under way at once.
-const WINDOW: usize = 512;
+/// How many keys of one call are with Redis at once. It is as many as a batcher sends at once.
+pub(super) const WINDOW: usize = 1024;
 
 type Selector = dyn Fn(&[u8]) -> bool + Send + Sync;
 
@@ -84,26 +84,57 @@ impl Engine {
     /// Fresh or stale.
     pub(super) async fn look_up(&self, key: &str) -> Result<Option<Entry<Value>>> {
         let query = self.query(key);
-        if let Some(entry) = self.store.local(query) {
-            self.count("local_hit");
-            return Ok(Some(entry));
+        match self.local(query) {
+            None => self.counted(self.store.get(query).await),
+            entry => Ok(entry),
         }
-        let found = self.store.get(query).await;
+    }
+
+    /// As [`look_up`](Self::look_up), for each of up to [`WINDOW`] keys.
+    pub(super) async fn look_up_many(
+        &self,
+        keys: &[impl AsRef<str> + Sync],
+    ) -> Vec<Result<Option<Entry<Value>>>> {
+        let (mut entries, mut remote) = (
+            Vec::with_capacity(keys.len()),
+            Vec::with_capacity(keys.len()),
+        );
+        for query in keys.iter().map(|key| self.query(key.as_ref())) {
+            let entry = self.local(query);
+            remote.extend(entry.is_none().then_some(query.key));
+            entries.push(Ok(entry));
+        }
+        if !remote.is_empty() {
+            let found = self.store.get_many(&remote, self.query("")).await;
+            let absent = entries.iter_mut().filter(|entry| matches!(entry, Ok(None)));
+            absent
+                .zip(found)
+                .for_each(|(entry, found)| *entry = self.counted(found));
+        }
+        entries
+    }
+
+    fn local(&self, query: Query<'_>) -> Option<Entry<Value>> {
+        self.store.local(query).inspect(|_| self.count("local_hit"))
+    }
+
+    fn counted(&self, found: Result<Found<Value>>) -> Result<Option<Entry<Value>>> {
         self.count(found.as_ref().map_or("error", Labelled::label));
         Ok(found?.entry)
     }
 
     pub(super) async fn get(&self, key: &str) -> Result<Value> {
-        let fresh = self.look_up(check_key(key)?).await?.filter(Entry::is_fresh);
-        Ok(fresh.map(|entry| entry.value).unwrap_or_default())
+        self.look_up(check_key(key)?).await.map(fresh_value)
     }
 
     pub(super) fn get_many(&self, keys: Vec<String>) -> BoxFuture<'_, Result<Vec<Value>>> {
         Box::pin(async move {
+            keys.iter().try_for_each(|key| check_key(key).map(drop))?;
             let mut values = Vec::with_capacity(keys.len());
             for window in keys.chunks(WINDOW) {
-                let lookups: Vec<_> = window.iter().map(|key| self.get(key)).collect();
-                values.extend(try_join_all(lookups).await?);
+                for found in self.look_up_many(window).await {
+                    values.push(fresh_value(found?));
+                }
             }
             Ok(values)
         })
@@ -166,6 +197,11 @@ impl Engine {
             outcome,
         );
     }
+}
+
+fn fresh_value(entry: Option<Entry<Value>>) -> Value {
+    let fresh = entry.filter(Entry::is_fresh);
+    fresh.map(|entry| entry.value).unwrap_or_default()
 }
 
 pub(super) fn check_key(key: &str) -> Result<&str> {

@@ -4,28 +4,23 @@
 //! overlapping keys would then wait for each other. It works in rounds: it loads the keys that
 //! nobody else is loading, waits for one of the others, and then looks at the rest again.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use foldhash::{HashMap, HashMapExt};
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, StreamExt, stream};
 
-use super::engine::{Engine, check_key};
+use super::engine::{Engine, WINDOW, check_key};
 use super::read::{Loaded, Loading};
 use super::value::Value;
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::{Fill, Turn, Waiter};
+use crate::store::{Entry, Fill, Turn, Waiter};
 
 const MAX_KEYS: usize = 10_000;
 
-/// How many keys of one call are with Redis at once. It is as many as a batcher sends at once.
-const WINDOW: usize = 1024;
-
 type Rows = Vec<(String, Value)>;
 pub(super) type BatchLoad = Arc<dyn Fn(Vec<String>) -> Loading<'static, Rows> + Send + Sync>;
-
-type Values = HashMap<String, Value>;
 
 /// A key whose value has yet to be loaded or waited for.
 struct Miss {
@@ -55,42 +50,60 @@ impl Engine {
         load: BatchLoad,
     ) -> BoxFuture<'a, Result<Vec<Value>>> {
         Box::pin(async move {
-            let mut seen = HashSet::new();
-            let distinct = Vec::from_iter(keys.iter().filter(|key| seen.insert(*key)));
-            let found = each(distinct.iter().map(|key| self.look_up(key))).await;
-
-            let (mut values, mut due, mut misses) = (Values::new(), Vec::new(), Vec::new());
-            for (key, found) in distinct.into_iter().cloned().zip(found) {
-                match found {
-                    Ok(Some(entry)) if self.config.serves_at_once(&entry) => {
-                        if self.is_due_for_refresh(&key, &entry) {
-                            due.push(key.clone());
+            let mut distinct = Vec::with_capacity(keys.len());
+            let mut positions = HashMap::with_capacity(keys.len());
+            for key in keys.iter().map(String::as_str) {
+                positions.entry(key).or_insert_with(|| {
+                    distinct.push(key);
+                    distinct.len() - 1
+                });
+            }
+            let (mut values, mut due, mut misses) =
+                (Vec::with_capacity(keys.len()), Vec::new(), Vec::new());
+            for window in distinct.chunks(WINDOW) {
+                for (&key, found) in window.iter().zip(self.look_up_many(window).await) {
+                    values.push(match found {
+                        Ok(Some(entry)) if self.config.serves_at_once(&entry) => {
+                            if self.is_due_for_refresh(key, &entry) {
+                                due.push(key.to_owned());
+                            }
+                            entry.value
                         }
-                        values.insert(key, entry.value);
-                    }
-                    found => {
-                        self.check_not_inside_loader(&key)?;
-                        found
-                            .as_ref()
-                            .err()
-                            .map_or(Ok(()), |error| self.tolerate(error))?;
-                        misses.push(Miss {
-                            key,
-                            has_stale_value: matches!(found, Ok(Some(_))),
-                            failure: found.err(),
-                            waiter: Waiter::new(),
-                        });
-                    }
+                        found => {
+                            misses.push(self.miss(key, found)?);
+                            // It stays so only if the guard denies the key.
+                            Value::default()
+                        }
+                    });
                 }
             }
             if !due.is_empty() {
                 self.spawn_refresh(Arc::clone(self).refresh_many(due, Arc::clone(&load)));
             }
-            let misses = self.without_denied(misses).await;
-            values.extend(self.load_or_fall_back(misses, load).await?);
-            // Only the keys that the guard denied are not among the values.
-            let value_of = |key| values.get(key).cloned().unwrap_or_default();
-            Ok(keys.iter().map(value_of).collect())
+            if !misses.is_empty() {
+                let misses = self.without_denied(misses).await;
+                for (key, value) in self.load_or_fall_back(misses, load).await? {
+                    values[positions[key.as_str()]] = value;
+                }
+            }
+            if distinct.len() < keys.len() {
+                let value_of = |key: &String| values[positions[key.as_str()]].clone();
+                values = keys.iter().map(value_of).collect();
+            }
+            Ok(values)
+        })
+    }
+
+    fn miss(&self, key: &str, found: Result<Option<Entry<Value>>>) -> Result<Miss> {
+        self.check_not_inside_loader(key)?;
+        if let Err(error) = &found {
+            self.tolerate(error)?;
+        }
+        Ok(Miss {
+            key: key.to_owned(),
+            has_stale_value: matches!(found, Ok(Some(_))),
+            failure: found.err(),
+            waiter: Waiter::new(),
         })
     }
 
@@ -111,7 +124,7 @@ impl Engine {
         self: &Arc<Self>,
         misses: Vec<Miss>,
         load: BatchLoad,
-    ) -> Result<Values> {
+    ) -> Result<Rows> {
         let is_leading = Arc::<AtomicBool>::default();
         if misses.is_empty() || !misses.iter().all(|miss| miss.has_stale_value) {
             return self.load_misses(misses, &load, &is_leading).await;
@@ -134,8 +147,8 @@ impl Engine {
         mut pending: Vec<Miss>,
         load: &BatchLoad,
         is_leading: &AtomicBool,
-    ) -> Result<Values> {
-        let (mut values, mut awaited) = (Values::new(), None);
+    ) -> Result<Rows> {
+        let (mut values, mut awaited) = (Rows::with_capacity(pending.len()), None);
         loop {
             // Whoever is overdue with one key is not waited for again with each of the others.
             let has_waited_enough =
@@ -163,7 +176,7 @@ impl Engine {
             for (miss, outcome) in outcomes {
                 match outcome {
                     Err(error) if miss.has_stale_value => failed.push((miss.key, error)),
-                    outcome => drop(values.insert(miss.key, outcome?)),
+                    outcome => values.push((miss.key, outcome?)),
                 }
             }
             let stale = failed.into_iter().map(|(key, error)| async {
@@ -172,7 +185,7 @@ impl Engine {
                     .map(|value| (key, value))
             });
             for stale in each(stale).await {
-                values.extend([stale?]);
+                values.push(stale?);
             }
             if pending.is_empty() {
                 return Ok(values);
@@ -228,13 +241,13 @@ impl Engine {
         let loading = async {
             may_load?;
             let loader = async { load(keys.clone()).await };
-            by_key(&keys, self.call_loader(&keys, loader.boxed()).await?)
+            in_order(&keys, self.call_loader(&keys, loader.boxed()).await?)
         };
-        let mut rows = loading.await;
+        let mut rows = loading.await.map(Vec::into_iter);
         let finishes = fills.into_iter().map(|(key, fill)| {
             let loaded = match &mut rows {
                 Ok(rows) => Ok(Loaded {
-                    value: rows.remove(&key).flatten().unwrap_or_default(),
+                    value: rows.next().flatten().unwrap_or_default(),
                     is_cacheable: true,
                 }),
                 Err(error) => Err(error.clone()),
@@ -246,10 +259,11 @@ impl Engine {
 }
 
 /// A row under another spelling of its key would otherwise make the key count as absent.
-fn by_key(keys: &[String], rows: Rows) -> Result<HashMap<String, Option<Value>>> {
-    let mut values: HashMap<_, _> = keys.iter().map(|key| (key.clone(), None)).collect();
+fn in_order(keys: &[String], rows: Rows) -> Result<Vec<Option<Value>>> {
+    let positions: HashMap<&String, usize> = keys.iter().zip(0..).collect();
+    let mut values = vec![None; keys.len()];
     for (key, value) in rows {
-        let message = match values.get_mut(&key) {
+        let message = match positions.get(&key).map(|&position| &mut values[position]) {
             Some(slot @ None) => {
                 *slot = Some(value);
                 continue;

@@ -78,7 +78,7 @@ use crate::telemetry::LogThrottle;
 /// | An idempotent replay | up to 16 KiB in the script; a larger response is one `HMGET` |
 /// | A line of 10,000 at a lock | one call handles 128 requests, drops 500 dead waiters and wakes 1,000 shared holders at most |
 /// | The same at a semaphore | one call handles 128 requests, and drops or admits 500 at most |
-/// | 1,000 keys in `lock_all` | one round trip for each key, one after the other |
+/// | 1,000 keys in `lock_all` | two round trips, and one for each key from the first that is held |
 /// | 10,000 keys in `get_or_load_many` | batches of calls, for 1,024 keys at a time |
 /// | A key from a request's body | 2 MiB in the process for each request |
 /// | The largest jobs | they pass through Lua, in the bulk lane |
@@ -183,7 +183,7 @@ impl Redis {
     /// URL-safe text that no other call on any handle gives. It is not a secret.
     pub(crate) fn unique_token(&self) -> String {
         let serial = self.0.tokens_issued.fetch_add(1, Relaxed);
-        format!("{}{serial:x}", self.0.token_prefix)
+        [&self.0.token_prefix, itoa::Buffer::new().format(serial)].concat()
     }
 
     /// Spawns work that ends by itself, and that a shutdown waits for. It runs at the handle's home,

@@ -23,7 +23,7 @@ pub(crate) use config::builder::DEFAULT_PREFIX;
 pub use config::builder::RedisBuilder;
 pub use config::credentials::Credentials;
 pub(crate) use connection::deadline::transfer_time;
-pub(crate) use execution::arrears::{Account, Arrears};
+pub(crate) use execution::arrears::{Account, Arrears, Owed};
 pub(crate) use execution::call::Call;
 pub(crate) use execution::coalesce::Coalescer;
 pub(crate) use execution::retry::{Backoff, retry};

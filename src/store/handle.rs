@@ -106,6 +106,25 @@ impl<T: Clone + Send + Sync + 'static> Store<T> {
         self.span("get").run_labelled(reading.map_ok(select))
     }
 
+    /// As [`get`](Self::get) for each of `keys`, with the rest of `query`.
+    pub(crate) async fn get_many(&self, keys: &[&[u8]], query: Query<'_>) -> Vec<Result<Found<T>>> {
+        let (asked, reading) = (
+            self.start_read(),
+            self.0.reader.read_many(keys, query.partition),
+        );
+        let reading = self.span("get_many").run_with(reading, |span, snapshots| {
+            match snapshots.iter().find_map(|it| it.as_ref().err()) {
+                Some(error) => span.fail(error),
+                None => span.end("ok"),
+            }
+        });
+        let snapshots = keys.iter().zip(reading.await);
+        let select = |(&key, snapshot): (_, Result<_>)| {
+            Ok(self.select(Query { key, ..query }, &snapshot?, asked))
+        };
+        snapshots.map(select).collect()
+    }
+
     fn select(&self, query: Query<'_>, snapshot: &Snapshot, asked: Option<ReadStart>) -> Found<T> {
         let mut found = Found {
             entry: None,

@@ -16,7 +16,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, err};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -192,20 +192,43 @@ impl<B: Batch> Batcher<B> {
         }
     }
 
+    /// For one of many small requests. It joins the queue now, and goes out whether or not it is
+    /// polled, so the replies can be awaited one after the other.
+    pub(crate) fn submit_now(&self, group: u64, request: B::Request) -> Submission<'_, B> {
+        let waiting = Counted::new(&self.0.waiting, 1);
+        let route = self.queue(group, request, &waiting);
+        let route = route.unwrap_or_else(|error| Route::Alone(err(error).boxed()));
+        Submission {
+            batcher: self,
+            group,
+            request: None,
+            sent: Some((route, waiting)),
+        }
+    }
+
     fn send(&self, group: u64, request: B::Request) -> Result<(Route<'_, B>, Counted<'_>)> {
         let size = B::size(&request);
         let waiting = Counted::new(&self.0.waiting, usize::from(size <= LARGE));
-        let Turn { is_urgent, .. } = Turn::current();
         let is_one_of_few = waiting.before < FEW && self.0.is_light.load(Relaxed);
         if waiting.before == 0 || is_one_of_few || size > LARGE {
             let turn = Turn {
-                is_urgent,
+                is_urgent: Turn::current().is_urgent,
                 is_admitted: size <= LARGE,
                 large_size: if size > LARGE { size } else { 0 },
             };
             let running = turn.of(run_alone(&self.0.batch, request));
             return Ok((Route::Alone(running.boxed()), waiting));
         }
+        Ok((self.queue(group, request, &waiting)?, waiting))
+    }
+
+    fn queue(
+        &self,
+        group: u64,
+        request: B::Request,
+        waiting: &Counted<'_>,
+    ) -> Result<Route<'_, B>> {
+        let Turn { is_urgent, .. } = Turn::current();
         if waiting.before >= MAX_WAITING && !is_urgent {
             return Err(Error::overload());
         }
@@ -213,12 +236,12 @@ impl<B: Batch> Batcher<B> {
         let (reply, receiver) = oneshot::channel();
         self.enqueue(Queued {
             group,
-            weight: size.max(BATCH_WEIGHT / B::MAX_SIZE),
+            weight: B::size(&request).max(BATCH_WEIGHT / B::MAX_SIZE),
             refused_at: (!is_urgent).then(|| Instant::now() + self.0.max_wait),
             request,
             reply,
         });
-        Ok((Route::Queued(receiver), waiting))
+        Ok(Route::Queued(receiver))
     }
 
     fn enqueue(&self, queued: Queued<B>) {

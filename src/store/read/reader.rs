@@ -11,12 +11,14 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashMapExt};
 use futures_util::FutureExt;
-use futures_util::future::{Either, ok};
+use futures_util::future::{Either, Ready, join_all, ok};
 use parking_lot::Mutex;
 use redis::Value;
 
 use super::hints::ReadHint;
-use crate::client::{Arrears, Batch, Batcher, Coalescer, KeyName, LARGE, Redis, Script, bytes_of};
+use crate::client::{
+    Arrears, Batch, Batcher, Coalescer, KeyName, LARGE, Owed, Redis, Script, bytes_of,
+};
 use crate::error::{Error, Result};
 use crate::hints::Hints;
 use crate::store::format::Snapshot;
@@ -95,29 +97,51 @@ impl Reader {
     pub(crate) async fn read(&self, key: &[u8], partition: &[u8]) -> Result<Snapshot> {
         let shard = self.fetcher().keys.shard_of(key);
         let owed = self.arrears(shard).watch();
-        let fetched = self.fetch(shard, key, partition).await?;
-        let snapshot = match fetched {
+        let snapshot = match self.fetch(shard, key, partition, Batcher::submit).await? {
             Fetched::Whole(snapshot) => snapshot,
             Fetched::LeftOut(read) => self.read_large(read).boxed().await?,
         };
-        let is_owed = owed.is_some_and(|owed| {
-            let stamps = snapshot.records().flat_map(|record| record.stamps());
-            let tags = stamps.map(|(suffix, _)| String::from_utf8_lossy(suffix).into_owned());
-            owed.may_include(tags.chain([shard.key_suffix(key)]))
-        });
-        Ok(if is_owed {
-            Snapshot::default()
-        } else {
-            snapshot
-        })
+        Ok(unless_owed(snapshot, owed, shard, key))
     }
 
-    fn fetch(
+    /// As [`read`](Self::read) for each key, without a future of its own for each.
+    pub(crate) async fn read_many(
         &self,
+        keys: &[&[u8]],
+        partition: &[u8],
+    ) -> Vec<Result<Snapshot>> {
+        let mut fetches = Vec::with_capacity(keys.len());
+        for &key in keys {
+            let shard = self.fetcher().keys.shard_of(key);
+            let owed = self.arrears(shard).watch();
+            let fetch = self.fetch(shard, key, partition, Batcher::submit_now);
+            fetches.push((shard, key, owed, fetch));
+        }
+        let (mut snapshots, mut large) = (Vec::with_capacity(keys.len()), Vec::new());
+        for (index, (shard, key, owed, fetch)) in fetches.into_iter().enumerate() {
+            let finish = move |snapshot| unless_owed(snapshot, owed, shard, key);
+            snapshots.push(fetch.await.map(|fetched| match fetched {
+                Fetched::Whole(snapshot) => finish(snapshot),
+                Fetched::LeftOut(read) => {
+                    let reading = async move { (index, self.read_large(read).await.map(finish)) };
+                    large.push(reading.boxed());
+                    Snapshot::default()
+                }
+            }));
+        }
+        for (index, snapshot) in join_all(large).await {
+            snapshots[index] = snapshot;
+        }
+        snapshots
+    }
+
+    fn fetch<'a, F: Future<Output = Result<Fetched>>>(
+        &'a self,
         shard: &Shard,
         key: &[u8],
         partition: &[u8],
-    ) -> impl Future<Output = Result<Fetched>> {
+        submit: impl FnOnce(&'a Batcher<Fetcher>, u64, Read) -> F,
+    ) -> Either<Ready<Result<Fetched>>, F> {
         let entry = shard.entry(key, partition);
         let read = Read {
             shard: shard.index,
@@ -129,13 +153,31 @@ impl Reader {
             return Either::Left(ok(Fetched::LeftOut(Box::new(read))));
         }
         let group = 2 * u64::from(shard.index) + u64::from(read.hint.is_some());
-        Either::Right(self.batcher.submit(group, read))
+        Either::Right(submit(&self.batcher, group, read))
     }
 
     async fn read_large(&self, read: Box<Read>) -> Result<Snapshot> {
         let (entry, batcher) = (read.entry.clone(), self.batcher.clone());
         let fetch = async move { batcher.batch().fetch_alone(&read).await };
         self.alone.run(&entry, fetch.boxed()).await
+    }
+}
+
+fn unless_owed(
+    snapshot: Snapshot,
+    owed: Option<Owed<'_, Purges>>,
+    shard: &Shard,
+    key: &[u8],
+) -> Snapshot {
+    let is_owed = owed.is_some_and(|owed| {
+        let stamps = snapshot.records().flat_map(|record| record.stamps());
+        let tags = stamps.map(|(suffix, _)| String::from_utf8_lossy(suffix).into_owned());
+        owed.may_include(tags.chain([shard.key_suffix(key)]))
+    });
+    if is_owed {
+        Snapshot::default()
+    } else {
+        snapshot
     }
 }
 

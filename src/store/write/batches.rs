@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::flight::FlightName;
 use crate::client::{Batch, Batcher, KeyName, Redis, Replies, Script, millis};
 use crate::error::Result;
 use crate::store::config::Config;
@@ -79,7 +80,12 @@ pub(super) struct BeginRequest {
     /// The key's fills, and the entry.
     pub(super) keys: [KeyName; 2],
     pub(super) token: String,
-    pub(super) flight: String,
+    pub(super) flight: Option<FlightName>,
+}
+
+/// To the scripts, no flight is the empty string.
+pub(super) fn flight_text(flight: &Option<FlightName>) -> &[u8] {
+    flight.as_ref().map_or(&[], |name| name)
 }
 
 impl Batch for Begins {
@@ -99,7 +105,7 @@ impl Batch for Begins {
             .script(&BEGIN, keys)
             .arg((self.lease_millis, self.has_stamps));
         for begin in begins.iter() {
-            call = call.arg(&begin.token).arg(&begin.flight);
+            call = call.arg(&begin.token).arg(flight_text(&begin.flight));
         }
         let replies: Replies<i64> = call.run().await?;
         Ok(replies.for_each_of(begins.len()))

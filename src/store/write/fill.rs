@@ -179,7 +179,7 @@ impl<T: Clone + Send + Sync + 'static> Drop for Fill<T> {
 impl<T: Clone + Send + Sync + 'static> Store<T> {
     /// Stores `record` in place of all the key's entries, and beats the fills in flight.
     pub(crate) async fn set(&self, query: Query<'_>, record: Record<T>) -> Result<()> {
-        let token = FillToken::new(self, query, "");
+        let token = FillToken::new(self, query, None);
         let set = async move { replace(&token, Mode::Set, &record).await };
         self.detach(self.span("set").run(set)).await?
     }

@@ -1,12 +1,12 @@
 //! Single flight within the process: one caller deals with Redis and the rest wait for it.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::client::millis;
@@ -14,8 +14,11 @@ use crate::error::Error;
 use crate::runtime::timeout_at;
 use crate::store::entry::Entry;
 
+/// A digest of what tells a flight from the others of its key.
+pub(super) type FlightName = [u8; 32];
+
 /// The flights of one key, by name.
-type Named<T> = HashMap<String, Arc<Flight<T>>>;
+type Named<T> = HashMap<FlightName, Arc<Flight<T>>>;
 
 /// A flight is removed when its leader is done, so there are never more flights than callers.
 pub(crate) struct Flights<T> {
@@ -25,8 +28,9 @@ pub(crate) struct Flights<T> {
 
 pub(super) struct Flight<T> {
     key: Bytes,
-    name: String,
-    outcome: watch::Sender<Option<Arc<FlightEnd<T>>>>,
+    name: FlightName,
+    outcome: OnceLock<FlightEnd<T>>,
+    ended: Notify,
     overdue_at: Mutex<Instant>,
 }
 
@@ -62,23 +66,24 @@ impl<T> Flights<T> {
         })
     }
 
-    pub(super) fn join(self: &Arc<Self>, key: &[u8], name: &str) -> Role<T> {
+    pub(super) fn join(self: &Arc<Self>, key: &[u8], name: &FlightName) -> Role<T> {
         let mut by_key = self.by_key.lock();
         if let Some(flight) = by_key.get(key).and_then(|named| named.get(name)) {
             return Role::Follower(Arc::clone(flight));
         }
         let flight = Arc::new(Flight {
             key: Bytes::copy_from_slice(key),
-            name: name.to_owned(),
-            outcome: watch::Sender::new(None),
+            name: *name,
+            outcome: OnceLock::new(),
+            ended: Notify::new(),
             overdue_at: Mutex::new(Instant::now() + self.max_wait),
         });
         let named = by_key.entry(flight.key.clone()).or_default();
-        named.insert(name.to_owned(), Arc::clone(&flight));
+        named.insert(*name, Arc::clone(&flight));
         Role::Leader(self.lead(flight))
     }
 
-    pub(super) fn has(&self, key: &[u8], name: &str) -> bool {
+    pub(super) fn has(&self, key: &[u8], name: &FlightName) -> bool {
         let by_key = self.by_key.lock();
         by_key
             .get(key)
@@ -103,16 +108,14 @@ impl<T> Flights<T> {
     }
 
     /// Waits for the flight's outcome. `None` if the leader is overdue and this caller may fill too.
-    pub(super) async fn follow(&self, flight: &Flight<T>) -> Option<Arc<FlightEnd<T>>>
+    pub(super) async fn follow<'a>(&self, flight: &'a Flight<T>) -> Option<&'a FlightEnd<T>>
     where
         T: Send + Sync,
     {
-        let mut outcome = flight.outcome.subscribe();
         loop {
-            let overdue_at = *flight.overdue_at.lock();
-            let ended = timeout_at(overdue_at, outcome.wait_for(Option::is_some));
-            if let Ok(Ok(outcome)) = ended.await {
-                return outcome.clone();
+            let (overdue_at, ended) = (*flight.overdue_at.lock(), flight.ended.notified());
+            if flight.outcome().is_some() || timeout_at(overdue_at, ended).await.is_ok() {
+                return flight.outcome();
             }
             if self.may_overtake(flight) {
                 return None;
@@ -122,6 +125,9 @@ impl<T> Flights<T> {
 
     /// Wakes the followers. If the flight has ended already, its first outcome stands.
     pub(super) fn end(&self, flight: &Arc<Flight<T>>, outcome: FlightEnd<T>) {
+        if flight.outcome().is_some() {
+            return;
+        }
         let mut by_key = self.by_key.lock();
         if let Some(named) = by_key.get_mut(&flight.key)
             && (named.get(&flight.name)).is_some_and(|listed| Arc::ptr_eq(listed, flight))
@@ -132,11 +138,9 @@ impl<T> Flights<T> {
             }
         }
         drop(by_key);
-        flight.outcome.send_if_modified(|first| {
-            let is_first = first.is_none();
-            first.get_or_insert_with(|| Arc::new(outcome));
-            is_first
-        });
+        if flight.outcome.set(outcome).is_ok() {
+            flight.ended.notify_waiters();
+        }
     }
 
     /// Keeps later callers out of the flights of `key`, or of all keys.
@@ -151,8 +155,8 @@ impl<T> Flights<T> {
 
 impl<T> Flight<T> {
     /// `None` while it is under way.
-    pub(super) fn outcome(&self) -> Option<Arc<FlightEnd<T>>> {
-        self.outcome.borrow().clone()
+    pub(super) fn outcome(&self) -> Option<&FlightEnd<T>> {
+        self.outcome.get()
     }
 }
 

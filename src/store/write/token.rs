@@ -6,7 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::batches::{BeginRequest, FinishRequest, SetRequest};
+use super::batches::{BeginRequest, FinishRequest, SetRequest, flight_text};
+use super::flight::FlightName;
 use crate::client::{KeyName, Script, millis};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::keep_alive;
@@ -46,8 +47,8 @@ pub(super) struct FillToken<T> {
     pub(super) store: Store<T>,
     pub(super) key: Bytes,
     partition: Bytes,
-    /// The flight whose lease comes with the token. Empty for a fill that nobody waits for.
-    flight: String,
+    /// The flight whose lease comes with the token. `None` for a fill that nobody waits for.
+    flight: Option<FlightName>,
     id: String,
 }
 
@@ -60,12 +61,12 @@ pub(super) struct Answer {
 }
 
 impl<T: Clone + Send + Sync + 'static> FillToken<T> {
-    pub(super) fn new(store: &Store<T>, query: Query<'_>, flight: &str) -> Self {
+    pub(super) fn new(store: &Store<T>, query: Query<'_>, flight: Option<FlightName>) -> Self {
         Self {
             store: store.clone(),
             key: Bytes::copy_from_slice(query.key),
             partition: Bytes::copy_from_slice(query.partition),
-            flight: flight.to_owned(),
+            flight,
             id: store.redis().unique_token(),
         }
     }
@@ -89,7 +90,7 @@ impl<T: Clone + Send + Sync + 'static> FillToken<T> {
             shard,
             keys: self.keys(),
             token: self.id.clone(),
-            flight: self.flight.clone(),
+            flight: self.flight,
         };
         let begins = &self.store.0.writer.begins;
         let reply = begins.submit(shard.into(), request).await?;
@@ -120,7 +121,7 @@ impl<T: Clone + Send + Sync + 'static> FillToken<T> {
         let keys = [&shard.epoch, &shard.purge_log, &fills];
         let call = self.store.redis().script(&RENEW, keys).arg(&self.id);
         call.arg(millis(self.store.0.lease))
-            .arg(&self.flight)
+            .arg(flight_text(&self.flight))
             .run()
             .await
     }
@@ -236,9 +237,9 @@ impl<T: Clone + Send + Sync + 'static> FillToken<T> {
         for number in [room as u64, fresh, kept] {
             head.extend((number as f64).to_be_bytes());
         }
-        for text in [&self.id, &self.flight] {
+        for text in [self.id.as_bytes(), flight_text(&self.flight)] {
             head.push(text.len() as u8);
-            head.extend(text.as_bytes());
+            head.extend(text);
         }
         head.extend((variant.len() as u16).to_be_bytes());
         head.extend(variant);

@@ -8,9 +8,9 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::fill::Fill;
-use super::flight::{Flight, FlightEnd, FlightGuard, Role};
+use super::flight::{Flight, FlightEnd, FlightGuard, FlightName, Role};
 use super::token::{Answer, FillToken};
-use crate::client::{LARGE, digest};
+use crate::client::{LARGE, digest_bytes};
 use crate::error::Error;
 use crate::runtime::sleep;
 use crate::store::entry::{Entry, Query};
@@ -90,7 +90,7 @@ impl<T: Clone + Send + Sync + 'static> Store<T> {
             let Some(outcome) = flights.follow(&flight).await else {
                 return self.overtake(query, failure, flights.lead(flight)).await;
             };
-            if let Some(turn) = turn_after(&outcome, query, came_at, failure) {
+            if let Some(turn) = turn_after(outcome, query, came_at, failure) {
                 return turn;
             }
         }
@@ -107,11 +107,11 @@ impl<T: Clone + Send + Sync + 'static> Store<T> {
         failure: Option<&Error>,
         has_waited_enough: bool,
     ) -> Option<Turn<T>> {
-        if let Some(outcome) = waiter.flight.as_ref().and_then(|flight| flight.outcome()) {
-            waiter.flight = None;
-            if let Some(turn) = turn_after(&outcome, query, waiter.came_at, failure) {
-                return Some(turn);
-            }
+        if let Some(flight) = waiter.flight.take_if(|flight| flight.outcome().is_some())
+            && let Some(outcome) = flight.outcome()
+            && let Some(turn) = turn_after(outcome, query, waiter.came_at, failure)
+        {
+            return Some(turn);
         }
         let (flights, name) = (&self.0.flights, flight_name(query, b""));
         let known = waiter.flight.take().map(Role::Follower);
@@ -147,7 +147,7 @@ impl<T: Clone + Send + Sync + 'static> Store<T> {
         let Role::Leader(guard) = self.0.flights.join(query.key, &name) else {
             return None;
         };
-        let (fill, answer) = self.begin(query, &name).await;
+        let (fill, answer) = self.begin(query, Some(name)).await;
         let answer = answer.filter(|answer| answer.is_issued)?;
         let fresh = self.fresh_at(&answer, query).await;
         let is_needed = fresh.is_none_or(|(entry, _)| is_due(&entry));
@@ -167,9 +167,9 @@ impl<T: Clone + Send + Sync + 'static> Store<T> {
     /// A fill that keeps no other process from filling too.
     async fn unleased(&self, query: Query<'_>, failure: Option<&Error>) -> Fill<T> {
         let Some(failure) = failure else {
-            return self.begin(query, "").await.0;
+            return self.begin(query, None).await.0;
         };
-        let token = Arc::new(FillToken::new(self, query, ""));
+        let token = Arc::new(FillToken::new(self, query, None));
         Fill::new(token, Some(failure.clone()), false)
     }
 
@@ -186,7 +186,12 @@ impl<T: Clone + Send + Sync + 'static> Store<T> {
     }
 
     /// Polls until another process has filled the entry, or has given up the lease.
-    async fn lead(&self, query: Query<'_>, name: &str, mut guard: FlightGuard<T>) -> Turn<T> {
+    async fn lead(
+        &self,
+        query: Query<'_>,
+        name: &FlightName,
+        mut guard: FlightGuard<T>,
+    ) -> Turn<T> {
         let came_at = Instant::now();
         let mut seen_size = 0;
         loop {
@@ -207,11 +212,11 @@ impl<T: Clone + Send + Sync + 'static> Store<T> {
     async fn try_lead(
         &self,
         query: Query<'_>,
-        name: &str,
+        name: &FlightName,
         guard: FlightGuard<T>,
         seen_size: &mut usize,
     ) -> Result<Turn<T>, FlightGuard<T>> {
-        let (fill, answer) = self.begin(query, name).await;
+        let (fill, answer) = self.begin(query, Some(*name)).await;
         let Some(answer) = answer else {
             return Ok(Turn::Fill(fill.start(Some(guard))));
         };
@@ -252,7 +257,11 @@ impl<T: Clone + Send + Sync + 'static> Store<T> {
     }
 
     /// Asks Redis for a token. There is no answer if Redis failed.
-    async fn begin(&self, query: Query<'_>, flight: &str) -> (Fill<T>, Option<Answer>) {
+    async fn begin(
+        &self,
+        query: Query<'_>,
+        flight: Option<FlightName>,
+    ) -> (Fill<T>, Option<Answer>) {
         let token = Arc::new(FillToken::new(self, query, flight));
         let requested = Arc::clone(&token);
         // Detached, so that the release for a caller who leaves cannot overtake the request.
@@ -294,7 +303,7 @@ fn turn_after<T: Clone + Send + Sync + 'static>(
     }
 }
 
-fn flight_name(query: Query<'_>, flight: &[u8]) -> String {
+fn flight_name(query: Query<'_>, flight: &[u8]) -> FlightName {
     let length = (query.partition.len() as u64).to_be_bytes();
-    digest([&length, query.partition, flight].concat())
+    digest_bytes(&[&length, query.partition, flight].concat())
 }

@@ -2,7 +2,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use redis_layers::cache::{Cache, LocalTier, ReadThrough, WriteBehind, WriteThrough};
-use redis_layers::{BoxError, Codec, ErrorKind};
+use redis_layers::{BoxError, Codec, ErrorKind, Redis};
 
 use super::database::Database;
 use super::{LONG, entry_key, millis, numbers, tagged, two};
@@ -48,6 +48,27 @@ async fn get_many_answers_in_order() {
         .map(|number| Some(number).filter(is_set))
         .collect();
     assert_eq!(values.await.unwrap(), expected);
+}
+
+#[tokio::test]
+async fn get_many_joins_local_small_and_large_values_in_order() {
+    let texts =
+        |redis: &Redis| Cache::new(redis, "texts", LONG).local_tier(LocalTier::new(1 << 20));
+    let (a, b) = two(&Backend::shared(), texts).await;
+    let sizes = [10, 40_000, 0, 20, 50_000, 12_000].repeat(8);
+    let keys = Vec::from_iter((0..sizes.len()).map(|key| key.to_string()));
+    let value = |(key, size): (&String, usize)| (size > 0).then(|| key.repeat(size));
+    let values = Vec::from_iter(keys.iter().zip(sizes).map(value));
+    for (key, value) in keys.iter().zip(&values) {
+        if let Some(value) = value {
+            a.set(key, value).await.unwrap();
+        }
+    }
+    // First with no size known and a few local copies, and then with all.
+    assert!(b.get_many(&keys[3..9]).await.unwrap() == values[3..9]);
+    for _ in 0..2 {
+        assert!(b.get_many(&keys).await.unwrap() == values);
+    }
 }
 
 #[tokio::test]
