@@ -4,11 +4,12 @@
 //! session's token would then be stored without the cookie, and given to the next visitor.
 
 use http::Extensions;
+use http::request::Parts;
 
 use crate::middleware::host::has_extension;
 
 /// How the names of types that hold a login usually end.
-const LOGIN_TYPES: [&str; 9] = [
+const LOGIN_TYPES: [&str; 11] = [
     "Account",
     "AccountId",
     "ApiKey",
@@ -17,15 +18,37 @@ const LOGIN_TYPES: [&str; 9] = [
     "Identity",
     "Principal",
     "User",
+    "UserContext",
     "UserId",
+    "UserInfo",
 ];
+
+/// The same for a session, and for a token that must match a header which is yet to be set.
+const SESSION_TYPES: [&str; 7] = [
+    "CookieJar",
+    "Cookies",
+    "Csrf",
+    "CsrfToken",
+    "Nonce",
+    "Session",
+    "SessionId",
+];
+
+/// The types in a name such as `Arc<User<Admin>>`. Of several parameters, only the last is one.
+fn types_in(name: &str) -> impl Iterator<Item = &str> {
+    name.split(['<', '>'])
+        .filter_map(|parameters| parameters.rsplit(' ').next())
+}
 
 /// Whether outer middleware seems to have found out who is asking. It may have done so by a client
 /// certificate, or by a header that it has removed.
 pub(crate) fn has_login(request: &Extensions) -> bool {
-    has_extension(request, |path| {
-        let path = path.trim_end_matches('>');
-        LOGIN_TYPES.iter().any(|name| path.ends_with(name))
+    let is_login = |path: &str| LOGIN_TYPES.iter().any(|end| path.ends_with(end));
+    has_extension(request, |name| {
+        match memchr::memchr(b'<', name.as_bytes()) {
+            Some(_) => types_in(name).any(is_login),
+            None => is_login(name),
+        }
     })
 }
 
@@ -35,30 +58,33 @@ pub(crate) struct ForeignSession {
     is_opaque: bool,
     #[cfg(feature = "tower-sessions015")]
     session: Option<tower_sessions_core::Session>,
-    /// With the cookies that the request came with.
+    /// With the cookies that it had before the handler ran.
     #[cfg(feature = "tower-sessions015")]
     jar: Option<(tower_cookies::Cookies, Vec<String>)>,
 }
 
 impl ForeignSession {
     #[cfg(not(feature = "tower-sessions015"))]
-    pub(crate) fn of(request: &Extensions) -> Self {
+    pub(crate) fn of(request: &Parts) -> Self {
         Self {
-            is_opaque: has_foreign(request, |_| false),
+            is_opaque: has_foreign(&request.extensions, |_| false),
         }
     }
 
     #[cfg(feature = "tower-sessions015")]
-    pub(crate) fn of(request: &Extensions) -> Self {
-        let session = request.get::<tower_sessions_core::Session>().cloned();
-        let jar = request.get::<tower_cookies::Cookies>();
+    pub(crate) fn of(request: &Parts) -> Self {
+        let session = request
+            .extensions
+            .get::<tower_sessions_core::Session>()
+            .cloned();
+        let jar = request.extensions.get::<tower_cookies::Cookies>();
         let is_known = |name: &str| match name {
-            "tower_sessions_core" => session.is_some(),
-            "tower_cookies" => jar.is_some(),
+            "tower_sessions_core" | "axum_login" => session.is_some(),
+            "tower_cookies" => jar.is_some_and(|jar| is_as_sent(jar, &request.headers)),
             _ => false,
         };
         Self {
-            is_opaque: has_foreign(request, is_known),
+            is_opaque: has_foreign(&request.extensions, is_known),
             jar: jar.map(|jar| (jar.clone(), contents(jar))),
             session,
         }
@@ -77,13 +103,25 @@ impl ForeignSession {
     }
 }
 
+/// `is_known` is asked about the name of a crate.
 fn has_foreign(request: &Extensions, is_known: impl Fn(&str) -> bool) -> bool {
-    has_extension(request, |path| {
-        let name = path.split("::").next().unwrap_or_default();
-        ["cookie", "csrf", "session"]
+    let is_foreign = |path: &str| {
+        let origin = path.split("::").next().unwrap_or_default();
+        let is_session = ["cookie", "csrf", "session"]
             .iter()
-            .any(|it| name.contains(it))
-            && !is_known(name)
+            .any(|it| origin.contains(it))
+            || SESSION_TYPES.iter().any(|end| path.ends_with(end));
+        is_session && origin != env!("CARGO_CRATE_NAME") && !is_known(origin)
+    };
+    has_extension(request, |name| types_in(name).any(is_foreign))
+}
+
+/// False if outer middleware has added a cookie, which the handler could put in its page.
+#[cfg(feature = "tower-sessions015")]
+fn is_as_sent(jar: &tower_cookies::Cookies, request: &http::HeaderMap) -> bool {
+    jar.list().iter().all(|cookie| {
+        let mut sent = crate::middleware::cookie_values(request, cookie.name());
+        sent.any(|value| percent_encoding::percent_decode(value).eq(cookie.value_trimmed().bytes()))
     })
 }
 

@@ -44,7 +44,8 @@ impl Directives {
 
     /// Whether it lets a shared cache give the response to requests with any credentials.
     pub(crate) fn is_for_everyone(&self) -> bool {
-        self.public || self.s_maxage.is_some()
+        // `s-maxage=0` is how many say that a page is for the browser alone.
+        self.public || self.s_maxage.is_some_and(|lifetime| !lifetime.is_zero())
     }
 
     /// Obeys the words that forbid reuse, however they are punctuated.

@@ -202,3 +202,15 @@ async fn a_login_that_outer_middleware_has_taken_out_of_the_headers_still_counts
         assert_eq!(replica.hits("/me | x-api-key: bob").await, hits);
     }
 }
+
+#[tokio::test]
+async fn a_page_for_the_browser_alone_is_not_revalidated_for_another_user() {
+    let rig = Rig::new().await;
+    let page = "/me | > cache-control: max-age=60, s-maxage=0 | > etag: \"v1\"";
+    rig.a.ask(&format!("{page} | cookie: user=alice")).await;
+    let bob = rig.a.text(&format!("{page} | cookie: user=bob")).await;
+    assert_eq!(
+        (&*bob, rig.origin.last_saw("if-none-match")),
+        ("call 2", None)
+    );
+}
