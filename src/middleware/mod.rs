@@ -21,6 +21,7 @@ pub use body::request::RequestBody;
 pub(crate) use body::request::{PeekedBody, pass_on};
 pub use body::response::ResponseBody;
 pub(crate) use body::stall::{StallBudget, StallLimit, limit_stalls};
+pub(crate) use body::upload::Upload;
 pub(crate) use host::{original_uri, route};
 pub use key::{ClientIp, Key, PeerAddr};
 pub(crate) use key::{await_keys, pending_keys};

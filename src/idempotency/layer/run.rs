@@ -15,6 +15,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::Instant;
 
+use super::preview::Preview;
 use crate::error::{BoxError, Result};
 use crate::idempotency::config::Config;
 use crate::idempotency::records::ClaimOutcome;
@@ -36,6 +37,7 @@ pub(crate) async fn run_once<B, E>(
     recipient: Recipient,
     claim: Claim,
     unhandled: Unhandled,
+    preview: Preview,
     handler: impl Future<Output = Result<Answer<B>, E>>,
     cancellation: impl Future<Output = Rejection>,
 ) -> Result<Answer<B>, E>
@@ -79,7 +81,7 @@ where
     config.count("ran");
     let work = AssertUnwindSafe(async {
         let response = handler.await?;
-        Ok(capture(&config, response, &unhandled)
+        Ok(capture(&config, response, &unhandled, preview)
             .await
             .ok_or_else(interrupted))
     });
@@ -184,6 +186,7 @@ async fn capture<B>(
     config: &Config,
     response: Answer<B>,
     unhandled: &Unhandled,
+    preview: Preview,
 ) -> Option<(Ending, Answer<B>)>
 where
     B: Body<Data = Bytes> + Send + 'static,
@@ -201,8 +204,9 @@ where
     if is_stream(&parts) {
         return Some((Ending::Unkept, Response::from_parts(parts, body)));
     }
-    let mut body = PeekedBody::new(body);
-    let Some(content) = body.peek(config.records.max_response_size).await.ok()? else {
+    let show = preview.begin(&parts, &body.size_hint());
+    let (mut body, limit) = (PeekedBody::new(body), config.records.max_response_size);
+    let Some(content) = body.peek_showing(limit, show).await.ok()? else {
         let body = ResponseBody::boxed(body);
         return Some((Ending::Unkept, Response::from_parts(parts, body)));
     };

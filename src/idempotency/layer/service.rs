@@ -16,6 +16,7 @@ use tower_service::Service;
 use tracing::Instrument;
 
 use super::options::IdempotencyLayer;
+use super::preview::Preview;
 use super::run::run_once;
 use crate::error::{BoxError, Error};
 use crate::idempotency::config::Config;
@@ -89,7 +90,7 @@ where
 
             // The server drops this future when the client disconnects. The task goes on, and keeps
             // the locks of outer layers.
-            let (_connected, disconnect) = oneshot::channel();
+            let (connected, disconnect) = oneshot::channel();
             let lost = Holds::retain(&parts.extensions);
             let cancellation = cancellation(lost, disconnect, config.max_detached);
             #[cfg(feature = "session")]
@@ -99,11 +100,13 @@ where
             let handler = handler.map_ok(|response| response.map(ResponseBody::inner));
             #[cfg(feature = "session")]
             let handler = crate::session::saving_after(session, recipient.clone(), handler);
+            let (preview, slow) = Preview::new();
             let run = run_once(
                 Arc::clone(&config),
                 recipient.clone(),
                 claim,
                 unhandled,
+                preview,
                 handler,
                 cancellation,
             );
@@ -112,7 +115,17 @@ where
                 let _work = work;
                 run.await
             };
-            match tokio::spawn(run.in_current_span()).await {
+            let mut run = tokio::spawn(run.in_current_span());
+            let ended = tokio::select! {
+                biased;
+                ended = &mut run => ended,
+                begun = slow => return Ok(begun.follow(async move {
+                    let (response, _connected) = (run.await.ok()?.ok()?, connected);
+                    let is_replaced = response.extensions().get::<Rejection>().is_some();
+                    (!is_replaced).then(|| response.into_body())
+                })),
+            };
+            match ended {
                 Ok(result) => result,
                 Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
                 Err(_) => {

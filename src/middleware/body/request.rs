@@ -1,5 +1,6 @@
 //! The request body behind a layer that has to read it.
 
+use std::any::Any;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -67,30 +68,49 @@ where
 
     /// The whole content, or `None` if it is over `limit` bytes. Either way the body stays intact.
     pub(crate) async fn peek(&mut self, limit: usize) -> Result<Option<Bytes>> {
+        self.peek_showing(limit, |_| ()).await
+    }
+
+    /// As [`peek`](Self::peek), and lets `show` see each piece as it comes.
+    pub(crate) async fn peek_showing(
+        &mut self,
+        limit: usize,
+        show: impl FnMut(Bytes),
+    ) -> Result<Option<Bytes>> {
         // What is announced as too large is not waited for.
         let is_over = |read: usize, rest: &B| {
             rest.size_hint().lower().saturating_add(read as u64) > limit as u64
         };
-        let content = self.read_until(is_over).await?;
+        let content = self.read_until(is_over, show).await?;
         Ok((self.rest.is_none() && content.len() <= limit).then_some(content))
     }
 
     /// The first `length` bytes, or all if there are fewer. The body stays intact.
     pub(crate) async fn peek_start(&mut self, length: usize) -> Result<Bytes> {
-        let content = self.read_until(|read, _| read >= length).await?;
+        let content = self.read_until(|read, _| read >= length, |_| ()).await?;
         Ok(content.slice(..content.len().min(length)))
     }
 
     /// All that was read so far, by this call and by earlier ones. After an error the body has a
     /// gap, and must not reach a handler.
-    async fn read_until(&mut self, is_enough: impl Fn(usize, &B) -> bool) -> Result<Bytes> {
+    async fn read_until(
+        &mut self,
+        is_enough: impl Fn(usize, &B) -> bool,
+        mut show: impl FnMut(Bytes),
+    ) -> Result<Bytes> {
         let mut content = Vec::from(std::mem::take(&mut self.read));
         while let Some(rest) = &mut self.rest
             && !is_enough(content.len(), rest)
         {
             match rest.frame().await.map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(data))) => content.extend_from_slice(&data),
-                Some(Ok(Err(trailers))) => self.trailers = Some(Box::new(trailers)),
+                Some(Ok(Ok(data))) => {
+                    content.extend_from_slice(&data);
+                    show(data);
+                }
+                // Polled again, tonic's body would go on with a stream that has failed.
+                Some(Ok(Err(trailers))) => {
+                    (self.trailers, self.rest) = (Some(Box::new(trailers)), None)
+                }
                 Some(Err(cause)) => return Err(unreadable(cause)),
                 None => self.rest = None,
             }
@@ -104,6 +124,18 @@ impl<B: Unpin> PeekedBody<B> {
     /// The part that the client has yet to send.
     pub(crate) fn unread(&mut self) -> Option<&mut B> {
         self.rest.as_deref_mut()
+    }
+}
+
+/// `body` if it is a `B`, bare or behind our layers.
+pub(super) fn find<B: Unpin + 'static>(body: &mut dyn Any) -> Option<&mut B> {
+    if body.is::<B>() {
+        body.downcast_mut()
+    } else if body.is::<PeekedBody<B>>() {
+        body.downcast_mut::<PeekedBody<B>>()?.unread()
+    } else {
+        let twice = body.downcast_mut::<PeekedBody<PeekedBody<B>>>()?;
+        twice.unread()?.unread()
     }
 }
 

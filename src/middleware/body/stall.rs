@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::Instant;
 
-use super::request::PeekedBody;
+use super::request::find;
 use crate::error::{BoxError, Error, ErrorKind};
 use crate::middleware::protocol::grpc::Messages;
 use crate::runtime::{Sleep, sleep};
@@ -74,18 +74,6 @@ fn limit_as<B>(
             applies: limit.applies,
             waiting: None,
         });
-    }
-}
-
-/// `body` if it is a `B`, bare or behind our layers.
-fn find<B: Unpin + 'static>(body: &mut dyn Any) -> Option<&mut B> {
-    if body.is::<B>() {
-        body.downcast_mut()
-    } else if body.is::<PeekedBody<B>>() {
-        body.downcast_mut::<PeekedBody<B>>()?.unread()
-    } else {
-        let twice = body.downcast_mut::<PeekedBody<PeekedBody<B>>>()?;
-        twice.unread()?.unread()
     }
 }
 

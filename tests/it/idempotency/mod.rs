@@ -8,3 +8,4 @@ mod layers;
 mod payloads;
 mod rig;
 mod stalls;
+mod streams;
