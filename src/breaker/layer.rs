@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{HeaderMap, Request, Response, response};
+use http::{HeaderMap, Request, Response, StatusCode, response};
 use http_body::Body;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ use crate::client::{KeyName, Redis};
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::middleware::{
     Key, Options, OutboundLayer, Rejection, RejectionKind, ResponseBody, ResponseFuture, Unhandled,
-    await_keys, grpc, host, layer_options, layer_service, pending_keys, take_ready,
+    Upload, await_keys, grpc, host, layer_options, layer_service, pending_keys, take_ready,
 };
 use crate::naming::Hiding;
 
@@ -31,6 +31,9 @@ type Predicate = Arc<dyn Fn(&response::Parts) -> bool + Send + Sync>;
 ///
 /// Errors, 5xx and their gRPC equals are failures. Calls that are cancelled, or that a layer further in
 /// refuses, do not count. So put a timeout inside this layer: one outside it only cancels the call.
+///
+/// Nor do a client's mistakes count: 501, 505, and a request body of axum or tonic that fails. tonic
+/// answers a message that does not decode with `INTERNAL`, so key a public gRPC server by its callers.
 ///
 /// tower-http's `TimeoutLayer` should answer 504 and not 408, since a 4xx is a success. An HTTP
 /// response is judged by its head, and a gRPC call by its final status. A gRPC probe succeeds with
@@ -167,7 +170,7 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let config = &self.layer.0;
-        let (mut request, body) = request.into_parts();
+        let (mut request, mut body) = request.into_parts();
         if let Some(keys) = pending_keys([&*config.key], &config.options, &mut request) {
             return await_keys(self, keys, request, body);
         }
@@ -195,9 +198,11 @@ where
                 Err(rejection) => return Ok(config.options.reject(&request, rejection)),
             };
             let unhandled = Unhandled::watch(&mut request.extensions);
-            match (inner.call(Request::from_parts(request, body)).await, permit) {
+            let upload = Upload::watch(&mut body);
+            let answer = inner.call(Request::from_parts(request, body)).await;
+            match (answer, permit.filter(|_| !upload.has_failed())) {
                 (Ok(response), Some(permit)) if !unhandled.is_in(response.extensions()) => {
-                    Ok(config.judge(response, permit).await)
+                    Ok(config.judge(response, permit, upload).await)
                 }
                 (Err(error), Some(permit)) if !is_own_error(&error) => {
                     permit.failure().await;
@@ -248,6 +253,7 @@ impl Config {
         self: Arc<Self>,
         response: Response<R>,
         permit: BreakerPermit,
+        upload: Upload,
     ) -> Response<ResponseBody<R>>
     where
         R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
@@ -261,16 +267,19 @@ impl Config {
         }
 
         let (permit, judged) = (Arc::new(Mutex::new(Some(permit))), head.clone());
-        let on_error = Arc::clone(&permit);
+        let (on_error, same_upload) = (Arc::clone(&permit), upload.clone());
         let body = ResponseBody::observed(body, move |frame| {
             // A stream may never end, and must not keep its key half open.
             let ends = |permit: &mut BreakerPermit| frame.is_trailers() || permit.is_probe();
-            let permit = permit.lock().take_if(ends)?;
+            let permit = permit
+                .lock()
+                .take_if(ends)
+                .filter(|_| !upload.has_failed())?;
             let has_failed = self.has_failed(&judged, frame.trailers_ref())?;
             Some(permit.finish(has_failed).boxed())
         });
         let body = body.map_err(move |error| {
-            if let Some(mut permit) = on_error.lock().take() {
+            if let Some(mut permit) = on_error.lock().take().filter(|_| !same_upload.has_failed()) {
                 permit.report(true);
             }
             error
@@ -288,12 +297,14 @@ impl Config {
         if cause.is_some_and(is_own) || code == Some(GRPC_CANCELLED) {
             return None;
         }
-        Some(grpc::with_outcome(head, trailers, |head| {
-            match &self.failure_if[..] {
-                [] => head.status.is_server_error(),
-                predicates => predicates.iter().any(|is_failure| is_failure(head)),
+        grpc::with_outcome(head, trailers, |head| {
+            match (&self.failure_if[..], head.status) {
+                // Any client can ask for a method that is not there.
+                ([], StatusCode::NOT_IMPLEMENTED | StatusCode::HTTP_VERSION_NOT_SUPPORTED) => None,
+                ([], status) => Some(status.is_server_error()),
+                (predicates, _) => Some(predicates.iter().any(|is_failure| is_failure(head))),
             }
-        }))
+        })
     }
 }
 

@@ -108,7 +108,15 @@ impl Key {
     /// A request that names two different hosts is refused.
     pub fn host() -> Self {
         Self::from_request(|request, out| {
-            let target = original_uri(request).host().map(|host| Ok(host_name(host)));
+            let (target, received) = (request.uri.authority(), original_uri(request).authority());
+            // A request that is being forwarded still has the host that it came for.
+            if let Some(upstream) = target.filter(|_| target != received) {
+                out.append(&mut host_name(upstream.host()));
+                return Ok(());
+            }
+            let target = received
+                .map(Authority::host)
+                .map(|host| Ok(host_name(host)));
             let lines = request.headers.get_all(HOST).iter();
             let lines = lines.map(|line| line.as_bytes().trim_ascii());
             let headers = lines.filter(|line| !line.is_empty()).map(|line| {

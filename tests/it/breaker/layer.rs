@@ -1,5 +1,6 @@
 //! In front of routes, and around clients.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Path;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use futures_util::FutureExt;
 use http::{Request, StatusCode};
@@ -322,5 +324,68 @@ async fn on_failure_replaces_breaking_alone() {
     ] {
         let site = Site::axum(router().layer(layer)).await;
         assert_eq!(statuses(&site, &[500, 500, 200]).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_method_that_is_not_there_counts_neither_way() {
+    let layer = layer(&Backend::shared().connect().await);
+    let site = Site::axum(router().layer(layer.clone())).await;
+    let passing = [500, 501, 505, 501];
+    assert_eq!(statuses(&site, &passing).await, passing);
+    let echo = greeter(async |request| Ok(request.into_inner().into()));
+    let (server, _) = serve(layer.clone(), echo).await;
+    let reply = server
+        .post("/grpc.health.v1.Health/Check")
+        .grpc(b"")
+        .send()
+        .await;
+    assert_eq!(reply.grpc_status(), Some(Code::Unimplemented as u32));
+    assert_eq!(streak(&layer).await, 1);
+}
+
+#[tokio::test]
+async fn an_upload_that_breaks_off_is_no_failure_of_the_upstream() {
+    let layer = layer(&Backend::shared().connect().await);
+    let upstream = Site::axum(Router::new().fallback(async |body: String| body)).await;
+    let client = Client::builder(TokioExecutor::new()).build_http();
+    let client = layer.clone().outbound().layer(client);
+    let post = |body| {
+        Request::post(format!("http://{}/", upstream.address()))
+            .body(body)
+            .unwrap()
+    };
+    for _ in 0..3 {
+        let pieces = futures_util::stream::iter([Ok("a start"), Err("the client has gone")]);
+        let sent = client
+            .clone()
+            .oneshot(post(Body::from_stream(pieces)))
+            .await;
+        assert!(sent.is_err_and(|error| !error.is::<Rejection>()));
+    }
+    assert_eq!(streak(&layer).await, 0);
+    let whole = client.oneshot(post("whole".into())).await.unwrap();
+    assert_eq!(whole.collect().await.unwrap().to_bytes(), "whole");
+}
+
+#[tokio::test]
+async fn a_forwarded_request_counts_for_the_host_that_it_goes_to() {
+    let layer = BreakerLayer::new(&Backend::shared().connect().await, "api", Key::host());
+    let upstreams = tower::service_fn(async |request: Request<Body>| {
+        let status = if request.uri().host() == Some("down.test") {
+            502
+        } else {
+            200
+        };
+        Ok::<_, Infallible>(StatusCode::from_u16(status).unwrap().into_response())
+    });
+    let client = layer.failures_in_a_row(1).open_for(HOUR).layer(upstreams);
+    let forward = move |Path(host): Path<String>, mut request: Request<Body>| {
+        *request.uri_mut() = format!("http://{host}.test/").parse().unwrap();
+        client.clone().oneshot(request)
+    };
+    let gateway = Site::axum(Router::new().route("/{host}", get(forward))).await;
+    for (target, status) in [("/down", 502), ("/up", 200), ("/down", 503)] {
+        assert_eq!(gateway.get(target).send().await.status, status, "{target}");
     }
 }
