@@ -42,13 +42,23 @@ pub(crate) fn route(request: &Parts) -> Option<&str> {
     is_grpc().then(|| request.uri.path())
 }
 
+/// Whether the request's [`route`] is an axum router's choice. That of a gRPC method is not.
+pub(crate) fn has_routed(request: &Parts) -> bool {
+    #[cfg(feature = "axum08")]
+    if let Some(chosen) = axum::route(request) {
+        return route(request) == Some(chosen);
+    }
+    let _ = request;
+    false
+}
+
 /// The URI that the client sent, before a nested router stripped its start.
 pub(crate) fn original_uri(request: &Parts) -> &Uri {
     routed_uri(request).unwrap_or(&request.uri)
 }
 
 /// The same, but only in an axum router.
-pub(crate) fn routed_uri(request: &Parts) -> Option<&Uri> {
+fn routed_uri(request: &Parts) -> Option<&Uri> {
     #[cfg(feature = "axum08")]
     if let Some(uri) = axum::original_uri(request) {
         return Some(uri);

@@ -92,8 +92,8 @@ impl ClientIp {
     }
 
     /// Trusts the nearest `proxies` whatever their addresses, starting with the socket's peer.
-    /// This is safe only if clients cannot reach the server around them. It also works where the
-    /// peer has no address, as on a Unix socket.
+    /// This is safe only if clients cannot reach the server around them, and each adds one address
+    /// to the header. It also works where the peer has no address, as on a Unix socket.
     pub fn trust_hops(mut self, proxies: usize) -> Self {
         (self.hops, self.names_proxies) = (proxies, true);
         self
@@ -166,11 +166,24 @@ impl ClientIp {
              elsewhere, add a `PeerAddr` to each request's extensions",
         )?;
         // All who are behind a load balancer would share its address, and so one budget.
-        if !self.names_proxies && is_private(address) && request.headers.keys().any(names_client) {
+        let is_proxy = || is_private(address) && request.headers.keys().any(names_client);
+        if !self.names_proxies && is_proxy() {
             return Err(
                 "the request came through a proxy, so `Key::client_ip()` cannot tell clients apart: \
                  write `Key::client_ip_with(ClientIp::new().trust_hops(1))` behind one proxy, or \
                  `trust_hops(0)` if there is none",
+            );
+        }
+        // A client could also write that header itself, and the proxy would pass it on.
+        let is_trusted = self.hops > 0 || self.trusts(address);
+        if is_trusted
+            && !self.names_header
+            && !request.headers.contains_key(&self.header)
+            && is_proxy()
+        {
+            return Err(
+                "the proxy names the client in another header than X-Forwarded-For: \
+                 give that one to `ClientIp::header`",
             );
         }
         Ok(address)

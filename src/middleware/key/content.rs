@@ -70,6 +70,10 @@ impl Key {
     {
         Self::from_content(move |request, content| {
             let form = match (&request.method, content) {
+                // axum's `Form` would read this body, and other handlers the query.
+                (&Method::HEAD, Content::Body(body)) if !body.is_empty() => {
+                    return Err(invalid("a HEAD request must not have a form in its body"));
+                }
                 (&Method::GET | &Method::HEAD, _) => request.uri.query().unwrap_or("").as_bytes(),
                 _ if has_type(request, "multipart/") => {
                     return Err(invalid("the form must be URL-encoded, not multipart"));

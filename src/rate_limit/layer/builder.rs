@@ -300,7 +300,8 @@ impl RateLimitLayer {
     /// such as `/orders/:id` or `/orders/*`, is a [`Config`](crate::ErrorKind::Config) error.
     ///
     /// `GET` covers `HEAD`. Inside an axum router a pattern applies to the route that axum chose,
-    /// and elsewhere the most specific pattern that fits the path applies. A route may have 1,024
+    /// and elsewhere the most specific pattern that fits the path applies. A path comes before a
+    /// pattern, and `/admin/{*rest}` covers all below it that is not listed. A route may have 1,024
     /// bytes.
     pub fn set_route_quotas<R: Into<String>, Q: IntoIterator<Item = Quota>>(
         &self,

@@ -1,6 +1,7 @@
 //! Finds the route whose quotas apply to a request.
 
 use std::collections::HashMap;
+use std::iter::{once, once_with};
 use std::sync::Arc;
 
 use http::Method;
@@ -156,40 +157,40 @@ impl Routes {
         }
         host::check_path(request)?;
         let (route, path) = (middleware::route(request), original_uri(request).path());
-        let is_in_router = host::routed_uri(request).is_some();
-        Ok(self
-            .find_as(&request.method, route, path, is_in_router)
-            .or_else(|| {
-                let inner_path = request.uri.path();
-                let prefix = path.strip_suffix(inner_path);
-                let prefix = prefix.or((inner_path == "/").then_some(path))?;
-                let depth = prefix.matches('/').count();
-                let inner_route = route.map(|route| {
-                    let start = route.match_indices('/').nth(depth);
-                    start.map_or("/", |(start, _)| &route[start..])
-                });
-                (depth > 0)
-                    .then(|| self.find_as(&request.method, inner_route, inner_path, is_in_router))?
-            }))
+        let (method, is_routed) = (&request.method, host::has_routed(request));
+        let inner = || {
+            let inner_path = request.uri.path();
+            let prefix = path.strip_suffix(inner_path);
+            let prefix = prefix.or((inner_path == "/").then_some(path))?;
+            let depth = prefix.matches('/').count();
+            let inner_route = route.map(|route| {
+                let start = route.match_indices('/').nth(depth);
+                start.map_or("/", |(start, _)| &route[start..])
+            });
+            (depth > 0).then_some((inner_route, inner_path))
+        };
+        let spellings = || once(Some((route, path))).chain(once_with(inner)).flatten();
+        let listed =
+            spellings().find_map(|(route, path)| self.find_as(method, route, path, is_routed));
+        Ok(listed.or_else(|| spellings().find_map(|(_, path)| self.catch_all(method, path))))
     }
 
+    /// A path comes before the pattern of its route.
     fn find_as(
         &self,
         method: &Method,
         route: Option<&str>,
         path: &str,
-        is_in_router: bool,
+        is_routed: bool,
     ) -> Option<&Arc<Plan>> {
         let written = |text: &str| self.as_written.get(text)?.find(method);
-        route
-            .and_then(written)
-            .or_else(|| written(path))
-            .or_else(|| {
-                let path = normal(path);
-                let routed = route.filter(|route| is_in_router && !route.is_empty());
-                let exact = self.paths.get(&path).and_then(|plans| plans.find(method));
-                exact.or_else(|| self.template_for(method, routed, &path))
-            })
+        let respelled = || {
+            let path = normal(path);
+            let routed = route.filter(|route| is_routed && !route.is_empty());
+            let exact = self.paths.get(&path).and_then(|plans| plans.find(method));
+            exact.or_else(|| self.template_for(method, routed, &path))
+        };
+        (written(path).or_else(respelled)).or_else(|| route.and_then(written))
     }
 
     /// A router knows best, as `/orders/new` may be another route than `/orders/{id}`.
@@ -204,6 +205,14 @@ impl Routes {
         let mut fitting = self.templates.iter().filter(|(known, _)| match &routed {
             Some(segments) => known == segments,
             None => fits(known, path),
+        });
+        fitting.find_map(|(_, plans)| plans.find(method))
+    }
+
+    /// It covers every route below it that is not listed itself.
+    fn catch_all(&self, method: &Method, path: &str) -> Option<&Arc<Plan>> {
+        let mut fitting = self.templates.iter().filter(|(known, _)| {
+            matches!(known.last(), Some(Segment::Rest(_))) && fits(known, &normal(path))
         });
         fitting.find_map(|(_, plans)| plans.find(method))
     }

@@ -76,16 +76,17 @@ async fn a_server_that_denies_the_script_lets_no_more_through() {
 #[tokio::test]
 async fn clients_behind_an_unnamed_proxy_never_share_a_budget() {
     let redis = Backend::shared().connect().await;
-    let call = async |finder: ClientIp, peer: &str| {
+    let call_with = async |header: &str, finder: ClientIp, peer: &str| {
         let key = Key::client_ip_with(finder);
         let layer = RateLimitLayer::new(&redis, "login", Quota::per_day(9), key);
-        let request = Request::get("/").header("x-forwarded-for", "203.0.113.7");
+        let request = Request::get("/").header(header, "203.0.113.7");
         let request = request.extension(PeerAddr::new(peer.parse().unwrap()));
         let response = (router().layer(layer)).oneshot(request.body(Body::empty()).unwrap());
         let (head, body) = response.await.unwrap().into_parts();
         let text = String::from_utf8(body.collect().await.unwrap().to_bytes().into());
         (head.status.as_u16(), text.unwrap())
     };
+    let call = async |finder, peer| call_with("x-forwarded-for", finder, peer).await;
     for peer in ["10.1.2.3:1", "127.0.0.1:1", "[fd00::1]:1", "100.64.0.9:1"] {
         let (status, text) = call(ClientIp::new(), peer).await;
         assert_eq!(status, 500, "{peer}");
@@ -95,6 +96,18 @@ async fn clients_behind_an_unnamed_proxy_never_share_a_budget() {
         }
     }
     assert_eq!(call(ClientIp::new(), "198.51.100.1:1").await.0, 200);
+
+    let by_network = ClientIp::new().trust_networks(["10.0.0.0/8"]).unwrap();
+    for finder in [ClientIp::new().trust_hops(1), by_network] {
+        let (status, text) = call_with("x-real-ip", finder.clone(), "10.1.2.3:1").await;
+        assert!(status == 500 && text.contains("ClientIp::header"), "{text}");
+        assert_eq!(
+            call_with("x-probe", finder.clone(), "10.1.2.3:1").await.0,
+            200
+        );
+        let finder = finder.header("x-real-ip").unwrap();
+        assert_eq!(call_with("x-real-ip", finder, "10.1.2.3:1").await.0, 200);
+    }
 }
 
 #[tokio::test]

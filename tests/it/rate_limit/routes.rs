@@ -5,6 +5,7 @@ use redis_layers::{ErrorKind, Key};
 use tower::Layer;
 
 use super::{router, site, statuses};
+use crate::support::grpc::{BOOK, GREET, greeter};
 use crate::support::{Backend, Site};
 
 async fn layer(routes: &[&str]) -> RateLimitLayer {
@@ -131,5 +132,65 @@ async fn a_route_may_name_a_method() {
         let quotas = routes.iter().map(|&route| (route, Quota::per_day(1)));
         let error = layer.set_route_quotas(quotas).unwrap_err();
         assert!(error.kind() == ErrorKind::Config && error.to_string().len() < 200);
+    }
+}
+
+#[tokio::test]
+async fn a_catch_all_covers_the_routes_below_it_that_are_not_listed() {
+    let ok = || axum::routing::get("ok");
+    let admin = ["/users", "/logs/{day}", "/keys"].into_iter();
+    let admin = admin.fold(axum::Router::new(), |router, route| {
+        router.route(route, ok())
+    });
+    let layer = layer(&["/admin/{*rest}", "/keys"]).await;
+    let router = axum::Router::new()
+        .route("/other", ok())
+        .nest("/admin", admin.layer(layer.clone()));
+    let site = Site::axum(router).await;
+    let targets = [
+        "/admin/users",
+        "/admin/logs/1",
+        "/admin/keys",
+        "/admin/keys",
+    ];
+    assert_eq!(statuses(&site, &targets).await, [200, 429, 200, 429]);
+}
+
+#[tokio::test]
+async fn a_pattern_covers_the_grpc_methods_of_a_router() {
+    let echo = greeter(async |request| Ok(request.into_inner().into()));
+    let routes = tonic::service::Routes::new(echo).into_axum_router();
+    let service = GREET.rsplit_once('/').unwrap().0;
+    for pattern in ["{*rest}", "{method}"] {
+        let layer = layer(&[&format!("{service}/{pattern}")]).await;
+        let site = Site::axum(routes.clone().layer(layer)).await;
+        for (method, code) in [(GREET, 0), (BOOK, 8)] {
+            let reply = site.post(method).grpc(b"").send().await;
+            assert_eq!(reply.grpc_status(), Some(code), "{pattern}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_path_or_a_method_comes_before_the_pattern_as_the_router_spells_it() {
+    let layer = layer(&[]).await;
+    let quotas = [
+        ("/orders/{id}", 9),
+        ("/orders/export", 1),
+        ("POST /orders/{order}", 1),
+    ];
+    let quotas = quotas.map(|(route, limit)| (route, Quota::per_day(limit)));
+    layer.set_route_quotas(quotas).unwrap();
+    let router = axum::Router::new().route("/orders/{id}", axum::routing::any("ok"));
+    let site = Site::axum(router.layer(layer)).await;
+    let targets = [
+        "/orders/export",
+        "/orders/%65xport",
+        "/orders/1",
+        "/orders/1",
+    ];
+    assert_eq!(statuses(&site, &targets).await, [200, 429, 200, 200]);
+    for status in [200, 429] {
+        assert_eq!(site.post("/orders/1").send().await.status, status);
     }
 }

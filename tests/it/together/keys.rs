@@ -172,8 +172,9 @@ async fn a_form_key_is_what_the_handler_reads() {
         site.post("/").body("user=cy&user=ann+b"),
         multipart.body("&user=cy&"),
         site.post("/").body("user=cy"),
+        site.request("HEAD", "/?user=dan").body("user=cy"),
     ];
-    assert_eq!(statuses(calls).await, [200, 429, 429, 400, 400, 200]);
+    assert_eq!(statuses(calls).await, [200, 429, 429, 400, 400, 200, 400]);
 }
 
 #[tokio::test]
