@@ -38,6 +38,8 @@ pub(super) enum Action {
     Ask = b'a',
     AskWithCookie = b'c',
     AskWithoutCookie = b'n',
+    AskAsBrowserWithCookie = b'C',
+    AskAsBrowserWithoutCookie = b'N',
     Leave = b'l',
     Tend = b't',
 }

@@ -29,9 +29,9 @@ use crate::random;
 /// Each answer has the headers `waiting-room-position` and `waiting-room-wait`. The layer adds the
 /// cookie and `Refresh` to an answer of your own.
 ///
-/// The cookie is `__Host-waiting-NAME`. Until it has come back once, a place lasts only 10 seconds
-/// and a stay 30, and such clients can fill only half of the line. A stay is renewed when a request
-/// begins, and not by a stream or a WebSocket.
+/// The cookie is `__Host-waiting-NAME`. Until it has come back once, a place lasts only 10 seconds,
+/// and such clients can fill only half of the line. Their stay lasts 30 seconds, unless they are
+/// browsers. A stay is renewed when a request begins, and not by a stream or a WebSocket.
 #[derive(Clone, Debug)]
 pub struct WaitingRoomLayer(Arc<Config>);
 
@@ -155,11 +155,30 @@ impl WaitingRoomLayer {
                 Err(_) => drop(key.extract_if_present(request)?),
             }
         }
+        let [with_cookie, without] = match is_browser(request) {
+            true => [
+                Action::AskAsBrowserWithCookie,
+                Action::AskAsBrowserWithoutCookie,
+            ],
+            false => [Action::AskWithCookie, Action::AskWithoutCookie],
+        };
         if let Some(visitor) = self.0.cookie.read(&request.headers) {
-            return Ok((visitor, Action::AskWithCookie, None));
+            return Ok((visitor, with_cookie, None));
         }
         let (visitor, cookie) = self.0.cookie.issue(request)?;
-        Ok((visitor, Action::AskWithoutCookie, cookie))
+        Ok((visitor, without, cookie))
+    }
+}
+
+/// Whether it comes from a browser that will keep a cookie. Crawlers and HTTP libraries do not say
+/// from which site they ask.
+fn is_browser(request: &Parts) -> bool {
+    let header = |name| request.headers.get(name).map(HeaderValue::as_bytes);
+    match header("sec-fetch-site") {
+        Some(b"cross-site") => {
+            request.method.is_safe() && header("sec-fetch-dest") == Some(b"document")
+        }
+        site => site.is_some(),
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, REFRESH};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Response};
+use http::{HeaderName, HeaderValue, Method, Response};
 use http_body_util::Full;
 
 use super::Place;
@@ -48,7 +48,8 @@ pub(super) fn refusal(
         }
         Err(rejection) => return rejection,
     };
-    if wants_page(request) {
+    // A refresh is a `GET`, which would lose the form and may not be a route at all.
+    if wants_page(request) && request.method.is_safe() {
         headers.push((REFRESH, refresh.into()));
     }
     rejection.with_headers(headers)
@@ -63,7 +64,7 @@ pub(super) fn render(rejection: &Rejection, request: &Parts) -> Response<Full<By
     if wants_page(request) && (place.is_some() || rejection.kind() == RejectionKind::Unavailable) {
         let html = HeaderValue::from_static("text/html; charset=utf-8");
         response.headers_mut().insert(CONTENT_TYPE, html);
-        *response.body_mut() = page(place).into();
+        *response.body_mut() = page(place, &request.method).into();
     } else if let Some(place) = place {
         let problem = serde_json::json!({
             "title": rejection.status().canonical_reason(),
@@ -88,7 +89,7 @@ fn wants_page(request: &Parts) -> bool {
     kinds.next().is_some_and(|kind| kind == "text/html")
 }
 
-fn page(place: Option<Place>) -> String {
+fn page(place: Option<Place>, method: &Method) -> String {
     let heading = match place {
         Some(place) => format!("You are number {} in line", place.position()),
         None => "Please wait".to_owned(),
@@ -101,8 +102,14 @@ fn page(place: Option<Place>) -> String {
         Some(Some(minutes @ ..120)) => format!("Your turn should come in about {minutes} minutes."),
         Some(Some(minutes)) => format!("Your turn should come in about {} hours.", minutes / 60),
     };
+    let advice = match method.is_safe() {
+        true => "Keep this page open. It refreshes itself, and needs cookies to keep your place.",
+        false => {
+            "Your form has not gone through yet. Reload this page often to keep your place and send it again."
+        }
+    };
     let page = include_str!("page.html").replace("{heading}", &heading);
-    page.replace("{text}", &text)
+    page.replace("{text}", &text).replace("{advice}", advice)
 }
 
 fn seconds(wait: Duration) -> u64 {

@@ -6,6 +6,7 @@
 --         a  asks
 --         c  asks with a cookie, and is on trial if it is new
 --         n  asks without one, and is on trial
+--         C, N  the same from a browser, which is on trial only in line. Inside, it may not ask again for minutes
 --         l  leaves
 --         t  only tends the room
 -- Reply: {those who wait, how many of them did before, 1 if there is more to tend,
@@ -87,11 +88,11 @@ local function ask(visitor, kind)
     drop_from_line(visitor)
   end
   if waiting == 0 and has_room() then
-    let_in(visitor, clock + (kind == 'a' and idle or idle_on_trial))
+    let_in(visitor, clock + ((kind == 'c' or kind == 'n') and idle_on_trial or idle))
     return INSIDE
   elseif waiting >= max_waiting then
     return FULL
-  elseif kind == 'n' and 2 * waiting >= max_waiting then
+  elseif (kind == 'n' or kind == 'N') and 2 * waiting >= max_waiting then
     -- The second half is for those who come back with their cookie.
     return waiting + 1
   end

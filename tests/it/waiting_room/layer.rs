@@ -186,3 +186,35 @@ async fn a_browser_keeps_asking_through_an_outage_and_a_full_line_lets_nobody_in
     assert!(page.text().contains("Please wait"));
     assert_eq!(allowing.get("/").send().await.text(), "inside");
 }
+
+#[tokio::test]
+async fn a_browser_that_enters_at_once_has_its_whole_stay() {
+    let (backend, clock) = Backend::with_clock();
+    let room = room(&backend, 3).await;
+    let site = site(&WaitingRoomLayer::from_room(room.clone())).await;
+    let mut cookies = Vec::new();
+    for (from, what) in [
+        ("none", "document"),
+        ("cross-site", "document"),
+        ("cross-site", "image"),
+    ] {
+        let call = site.get("/").header("sec-fetch-site", from);
+        cookies.extend(call.header("sec-fetch-dest", what).send().await.cookie());
+    }
+    pass(&room, &clock, 1..=40).await;
+    assert_eq!(positions(&room, "ab").await, [0, 1]);
+    for cookie in &cookies[..2] {
+        assert_eq!(place(&ask(&site, cookie).await), 0);
+    }
+}
+
+#[tokio::test]
+async fn a_form_that_has_to_wait_is_not_lost_to_a_refresh() {
+    let site = site(&WaitingRoomLayer::from_room(
+        room(&Backend::shared(), 0).await,
+    ))
+    .await;
+    let page = site.post("/").header("accept", BROWSER).send().await;
+    assert_eq!((page.status.as_u16(), page.header("refresh")), (429, None));
+    assert!(page.text().contains("Reload this page"));
+}
