@@ -105,9 +105,21 @@ impl Room {
     }
 
     /// Fills `update` with the oldest changes, and gives those who wait for each.
-    fn take_changes(&mut self, update: &mut Update) -> Vec<Vec<Answer>> {
-        let (mut answers, mut cost) = (Vec::new(), 0);
+    ///
+    /// A full Redis refuses a call with a join in it, so after a refusal the leaves go alone.
+    fn take_changes(&mut self, update: &mut Update, was_refused: bool) -> Vec<Vec<Answer>> {
+        let (mut answers, mut cost, mut most) = (Vec::new(), 0, usize::MAX);
+        if was_refused {
+            let (due, stays) = (self.due.make_contiguous(), |id: &_| {
+                self.members.contains_key(id)
+            });
+            due.sort_by_key(stays);
+            if let leaves @ 1.. = due.partition_point(|id| !stays(id)) {
+                most = leaves;
+            }
+        }
         while cost < MAX_CALL_COST
+            && answers.len() < most
             && let Some(id) = self.due.pop_front()
         {
             let step = match self.members.get(&id) {
@@ -225,7 +237,8 @@ impl Keeper {
             let is_renewal_due = self.update.serial > 0 && Instant::now() >= self.renew_at;
             let mut answers = Vec::new();
             if self.update.changes.is_empty() && !(was_refused && is_renewal_due) {
-                answers = self.with_room(|keeper, room| room.take_changes(&mut keeper.update));
+                answers = self
+                    .with_room(|keeper, room| room.take_changes(&mut keeper.update, was_refused));
             }
             if self.update.changes.is_empty() && !is_renewal_due {
                 // Without a lease there is nothing to renew, and the time for that may have passed.

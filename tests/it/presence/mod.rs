@@ -235,3 +235,18 @@ async fn a_full_room_wrong_options_and_sizes_are_refused() {
         assert_eq!(kind(mistake.validate()), ErrorKind::Config);
     }
 }
+
+#[tokio::test]
+async fn a_second_tab_that_a_full_redis_refuses_keeps_nobody_in_the_room() {
+    let backend = Backend::private().patient();
+    let presence = replica(&backend).await;
+    let _ann = presence.join(ROOM, "ann", &1).await.unwrap();
+    let bob = presence.join(ROOM, "bob", &2).await.unwrap();
+    backend.run(("CONFIG", "SET", "maxmemory", 1));
+    assert_eq!(
+        kind(presence.join(ROOM, "ann", &3).await),
+        ErrorKind::Unavailable
+    );
+    drop(bob);
+    eventually("bob has left", async || ids(&presence).await == ["ann"]).await;
+}
