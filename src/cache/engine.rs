@@ -173,7 +173,8 @@ impl Engine {
 
     /// As [`tolerate`](Self::tolerate), with what applies if `on_failure` is not set.
     pub(super) fn tolerate_or(&self, default: OnFailure, error: &Error) -> Result<()> {
-        if self.config.on_failure.unwrap_or(default) != OnFailure::Allow {
+        // Otherwise a flood would send cached keys to the source.
+        if self.config.on_failure.unwrap_or(default) != OnFailure::Allow || !error.is_tolerable() {
             return Err(error.clone());
         }
         self.warn(error, "the cache goes on without Redis");

@@ -85,6 +85,9 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// During a deploy each version keeps its own copy of a value, so neither reads nor evicts the
     /// other's. An invalidation or a write by any version reaches the copies of all.
     ///
+    /// The pending writes of a [`WriteBehind`](super::WriteBehind) have no version, and any instance
+    /// flushes them. There, rename the field whose meaning changes.
+    ///
     /// Raise it too for a change that still decodes under a codec of your own, and for one inside
     /// `flatten`, `tag`, `untagged` or a tuple's later items that does not make the JSON longer.
     #[must_use]

@@ -39,9 +39,12 @@ pub(super) struct Backlog {
 }
 
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub(super) enum Line {
-    Waiting,
-    Failed,
+    Waiting = b'w',
+    /// The waiting line, from its other end.
+    Newest = b'n',
+    Failed = b'f',
 }
 
 /// Which of a line's keys to take.
@@ -140,8 +143,8 @@ impl Backlog {
         cutoff: Cutoff,
         request: TakeRequest<'_>,
     ) -> Result<Taken> {
-        let line = match line {
-            Line::Waiting => &self.waiting,
+        let key = match line {
+            Line::Waiting | Line::Newest => &self.waiting,
             Line::Failed => &self.failed,
         };
         let (highest, lowered_by) = match cutoff {
@@ -156,11 +159,12 @@ impl Backlog {
             } else {
                 MAX_BATCH_SIZE
             };
-            let keys = [&self.writes, line, &self.version, &self.lease];
+            let keys = [&self.writes, key, &self.version, &self.lease];
             let call = self.redis.script(&TAKE, keys);
             let call = call.arg(request.token).arg(request.token_before);
             let call = call.arg(millis(request.lease)).arg(request.batch_size);
             let call = call.arg(&highest).arg(lowered_by).arg(size).arg(is_small);
+            let call = call.arg(&[line as u8]);
             let call = if is_small { call } else { call.expecting(size) };
             let (highest, batch, taken): (i64, Option<Vec<Value>>, usize) = call.run().await?;
             if is_small && taken >= size {
@@ -188,13 +192,7 @@ impl Backlog {
         written: &[(&str, u64)],
         unwritten: &[&str],
     ) -> Result<Option<u64>> {
-        let keys = [
-            &self.writes,
-            &self.waiting,
-            &self.failed,
-            &self.version,
-            &self.lease,
-        ];
+        let keys = [&self.writes, &self.waiting, &self.failed, &self.lease];
         let mut call = self.redis.script(&SETTLE, keys).arg(token);
         for (key, version) in written {
             call = call.arg(key).arg(version);

@@ -84,7 +84,9 @@ impl Delivery {
                     tally.deferred.push(key);
                     tally.has_lossy = true;
                 }
-                (Ok((_, Fidelity::Padded)), Line::Waiting) => tally.deferred.push(key),
+                (Ok((_, Fidelity::Padded)), Line::Waiting | Line::Newest) => {
+                    tally.deferred.push(key)
+                }
                 (Ok((write, _)), _) => {
                     keys.push(key.as_str());
                     writes.push(write);

@@ -80,7 +80,7 @@ impl Flusher {
     pub(super) async fn run(self: Arc<Self>) {
         loop {
             let start = Instant::now();
-            let waiting = self.drain(Line::Waiting, Cutoff::Present, false).await;
+            let waiting = self.drain_waiting(false).await;
             let due = Cutoff::OlderThan(self.retry_age());
             let failed = self.drain(Line::Failed, due, false).await;
             if let Err(error) = waiting.as_ref().and(failed.as_ref()) {
@@ -127,7 +127,7 @@ impl Flusher {
     async fn flush_once(self: &Arc<Self>, deferred: Deferred) -> Result<()> {
         // In this order: a failed key that is written again during its retry ends up waiting.
         let retried = self.drain(Line::Failed, Cutoff::Present, true).await;
-        let waiting = self.drain(Line::Waiting, Cutoff::Present, true).await?;
+        let waiting = self.drain_waiting(true).await?;
         let unwritten = retried?.and(waiting);
         let is_only_deferred = unwritten.has_deferred && !unwritten.has_failed;
         match self.backlog.failed().await? {
@@ -141,6 +141,21 @@ impl Flusher {
         }
     }
 
+    /// When the oldest writes fail, the source may be down, or may refuse only those. The newest tell.
+    async fn drain_waiting(self: &Arc<Self>, waits_its_turn: bool) -> Result<Unwritten> {
+        let drained = self
+            .drain(Line::Waiting, Cutoff::Present, waits_its_turn)
+            .await;
+        if drained
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::Application)
+        {
+            self.drain(Line::Newest, Cutoff::Present, waits_its_turn)
+                .await?;
+        }
+        drained
+    }
+
     /// Flushes the keys that are within `cutoff` now, until a batch achieves nothing.
     async fn drain(
         self: &Arc<Self>,
@@ -149,7 +164,9 @@ impl Flusher {
         waits_its_turn: bool,
     ) -> Result<Unwritten> {
         let (mut unwritten, mut backoff) = (Unwritten::default(), Backoff::new());
-        loop {
+        // That end of the line keeps growing, so a count takes the place of the cutoff.
+        let mut newest_left = self.config.max_backlog;
+        while newest_left > 0 {
             // Detached: a writer that is cancelled may still land, after a later batch.
             let round = Arc::clone(self).round(line, cutoff);
             let round = self.engine.store.detach(round).await??;
@@ -157,13 +174,17 @@ impl Flusher {
                 self.pace.note_activity();
             }
             match round {
+                Round::Done(..) if matches!(line, Line::Newest) => {
+                    newest_left = newest_left.saturating_sub(self.config.batch_size);
+                }
                 Round::Done(same_keys, more) => {
                     (cutoff, unwritten) = (same_keys, unwritten.and(more))
                 }
                 Round::Busy if waits_its_turn => backoff.pause().await,
-                Round::Busy | Round::Empty => return Ok(unwritten),
+                Round::Busy | Round::Empty => break,
             }
         }
+        Ok(unwritten)
     }
 
     async fn round(self: Arc<Self>, line: Line, cutoff: Cutoff) -> Result<Round> {

@@ -1,5 +1,5 @@
 -- Ends a batch and gives the lease back.
--- KEYS: the writes, the waiting keys, the failed keys, the last version, the lease
+-- KEYS: the writes, the waiting keys, the failed keys, the lease
 -- ARGV: token, then for each write its key and the version that was written, or '' if it failed
 -- Reply: how many keys are pending, or nil if the lease was lost
 -- Includes: client/clock.lua
@@ -7,16 +7,15 @@
 -- Twice a batch. It is reached only if keys were written again with much larger values.
 local may_read = 2 * 1024 * 1024
 local writes, waiting, failed = KEYS[1], KEYS[2], KEYS[3]
-if redis.call('GET', KEYS[5]) ~= ARGV[1] then return false end
-redis.call('DEL', KEYS[5])
+if redis.call('GET', KEYS[4]) ~= ARGV[1] then return false end
+redis.call('DEL', KEYS[4])
 
 local micros = read_clock()
-local present = math.max(micros, tonumber(redis.call('GET', KEYS[4])) or 0)
 local written, out_of_waiting, out_of_failed = {}, {}, {}
 for i = 2, #ARGV, 2 do
   local key, version = ARGV[i], ARGV[i + 1]
   if version == '' then
-    redis.call('ZADD', failed, string.format('%d', present), key)
+    redis.call('ZADD', failed, string.format('%d', micros), key)
     table.insert(out_of_waiting, key)
   else
     table.insert(out_of_failed, key)

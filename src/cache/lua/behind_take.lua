@@ -1,18 +1,24 @@
--- Gives the oldest writes of a line, and the lease to flush them. They stay pending.
+-- Gives the next writes of a line, and the lease to flush them. They stay pending.
 -- KEYS: the writes, the line (waiting or failed keys), the last version, the lease
 -- ARGV: token, this flusher's token before, lease in ms, the most writes,
 --       the highest score to take ('' for the present), how much to lower that in ms,
---       the size at which the batch ends, 1 to take nothing if it reaches that size
+--       the size at which the batch ends, 1 to take nothing if it reaches that size,
+--       'w' for the waiting line, 'n' for the same from its newest end, or 'f' for the failed line
 -- Reply: {the highest score, {key, write, ...} or nil if another flusher has the lease, the size}
 -- Includes: client/clock.lua
 
 local max_size = tonumber(ARGV[7])
 local writes, line, lease = KEYS[1], KEYS[2], KEYS[4]
 
-local micros = read_clock()
-local present = math.max(micros, tonumber(redis.call('GET', KEYS[3])) or 0)
+local micros, has_failed, is_newest_first = read_clock(), ARGV[9] == 'f', ARGV[9] == 'n'
+local present = has_failed and micros or math.max(micros, tonumber(redis.call('GET', KEYS[3])) or 0)
 local highest = (tonumber(ARGV[5]) or present) - ARGV[6] * 1000
-local keys = redis.call('ZRANGEBYSCORE', line, '-inf', string.format('%d', highest), 'LIMIT', '0', ARGV[4])
+local skipped = string.format('%d', is_newest_first and math.max(0, redis.call('ZCARD', line) - ARGV[4]) or 0)
+local keys = redis.call('ZRANGEBYSCORE', line, '-inf', string.format('%d', highest), 'LIMIT', skipped, ARGV[4])
+if #keys == 0 and has_failed then
+  -- These failed before the clock stepped back.
+  keys = redis.call('ZRANGEBYSCORE', line, string.format('(%d', micros), '+inf', 'LIMIT', '0', ARGV[4])
+end
 if #keys == 0 then return { highest, {}, 0 } end
 
 local holder = redis.call('GET', lease)
@@ -22,7 +28,8 @@ if holder and holder ~= ARGV[2] then return { highest, false, 0 } end
 redis.call('ZREMRANGEBYSCORE', line, '-inf', '0')
 
 local batch, size = {}, 0
-for _, key in ipairs(keys) do
+for index = 1, #keys do
+  local key = keys[is_newest_first and #keys + 1 - index or index]
   local write = redis.call('HGET', writes, key)
   if write then
     batch[#batch + 1] = key

@@ -54,7 +54,11 @@ async fn get_many_answers_in_order() {
 async fn get_many_joins_local_small_and_large_values_in_order() {
     let texts =
         |redis: &Redis| Cache::new(redis, "texts", LONG).local_tier(LocalTier::new(1 << 20));
-    let (a, b) = two(&Backend::shared(), texts).await;
+    let backend = Backend::shared();
+    let (a, b): (Cache<String>, _) = (
+        texts(&backend.connect().await),
+        texts(&backend.connect().await),
+    );
     let sizes = [10, 40_000, 0, 20, 50_000, 12_000].repeat(8);
     let keys = Vec::from_iter((0..sizes.len()).map(|key| key.to_string()));
     let value = |(key, size): (&String, usize)| (size > 0).then(|| key.repeat(size));

@@ -2,6 +2,7 @@ mod deploys;
 mod outages;
 
 use std::future::pending;
+use std::time::Duration;
 
 use redis_layers::cache::{BatchWriter, Loader, PendingWrite, WriteBehind, WriteBehindBuilder};
 use redis_layers::{BoxError, ErrorKind};
@@ -166,6 +167,31 @@ async fn writes_that_the_source_refuses_hold_up_no_others() {
         database.row("20") == Some(20)
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_long_run_of_refused_writes_holds_up_no_others() {
+    let (backend, database) = (Backend::shared(), Database::default());
+    let behind = manual(builder(&backend, &database).await).await;
+    for key in 0..550 {
+        let value = if key < 300 { POISON } else { key };
+        behind.set(key.to_string(), &value).await.unwrap();
+    }
+    assert!(behind.flush().await.is_err());
+    assert_eq!(behind.pending().await.unwrap(), 300);
+    assert!((300..550).all(|key| database.row(&key.to_string()) == Some(key)));
+}
+
+#[tokio::test]
+async fn a_failed_write_is_tried_again_after_the_clock_steps_back() {
+    let ((backend, clock), database) = (Backend::with_clock(), Database::default());
+    let behind = builder(&backend, &database).await.start().unwrap();
+    let has_failed = async || backend.keys().iter().any(|key| key.ends_with(":failed"));
+    behind.set("k", &POISON).await.unwrap();
+    eventually("the write has failed", has_failed).await;
+    clock.set_behind(Duration::from_secs(3600));
+    behind.set("k", &1).await.unwrap();
+    eventually("it is flushed", async || database.row("k") == Some(1)).await;
 }
 
 #[tokio::test]

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use http::HeaderMap;
 use redis_layers::cache::Cache;
-use redis_layers::{CacheLayer, Redis};
+use redis_layers::{CacheLayer, ErrorKind, Redis};
 
 use super::bystanders::request;
 use super::{Bystanders, KIB, Raw};
@@ -166,4 +166,21 @@ async fn the_most_tags_fit_beside_the_one_for_a_url_in_another_form() {
     request(&app, "GET", "/?b=1&a=2", ("a", "")).await;
     let (_, headers, _) = request(&app, "GET", "/?b=1&a=2", ("a", "")).await;
     assert!(headers["cache-status"].to_str().unwrap().contains("; hit"));
+}
+
+#[tokio::test]
+async fn a_flood_of_reads_sends_no_cached_key_to_the_source() {
+    let backend = Backend::private().patient();
+    let cache = Cache::<u8>::new(&backend.connect().await, "flags", HOUR);
+    cache.set("k", &1).await.unwrap();
+    // All of them are polled before Redis can answer the first.
+    let mut flood = Vec::from_iter((0..64).map(|_| Box::pin(cache.get_many(["k"; 1024]))));
+    flood
+        .iter_mut()
+        .for_each(|read| assert!(read.now_or_never().is_none()));
+    let load = async || Ok::<_, std::convert::Infallible>(Some(2));
+    let refused = cache.get_or_load("k", load).await.unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Unavailable);
+    try_join_all(flood).await.unwrap();
+    assert_eq!(cache.get_or_load("k", load).await.unwrap(), Some(1));
 }
