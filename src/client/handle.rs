@@ -78,7 +78,7 @@ use crate::telemetry::LogThrottle;
 /// | An idempotent replay | up to 16 KiB in the script; a larger response is one `HMGET` |
 /// | A line of 10,000 at a lock | one call handles 128 requests, drops 500 dead waiters and wakes 1,000 shared holders at most |
 /// | The same at a semaphore | one call handles 128 requests, and drops or admits 500 at most |
-/// | 1,000 keys in `lock_all` | two round trips, and one for each key from the first that is held |
+/// | 1,000 keys in `lock_all` | two round trips, and one for each key from the first that is held; with a wait under 100 ms, one for each key |
 /// | 10,000 keys in `get_or_load_many` | batches of calls, for 1,024 keys at a time |
 /// | A key from a request's body | 2 MiB in the process for each request |
 /// | The largest jobs | they pass through Lua, in the bulk lane |

@@ -9,16 +9,16 @@ use super::{Pair, Setting};
 use crate::cost::UNLOCK;
 use crate::operation::operation;
 
-pub async fn locker(mut setting: Setting) -> Result<Pair> {
+pub async fn locker(mut setting: Setting, wait: Duration) -> Result<Pair> {
     let count: u64 = setting.size.pick(1, 100);
     let keys = move |serial: u64| Vec::from_iter((0..count).map(|key| format!("{serial}-{key}")));
     let locker = Locker::new(&setting.redis, "a");
     let ours = operation(locker, move |locker, serial| async move {
         let keys = keys(serial);
         if let [key] = &keys[..] {
-            return Ok(locker.try_lock(key).await?.release().await?);
+            return Ok(locker.lock(key, wait).await?.release().await?);
         }
-        let guard = locker.lock_all(&keys, Duration::ZERO).await?;
+        let guard = locker.lock_all(&keys, wait).await?;
         ensure!(keys.iter().all(|key| guard.fence(key).is_some()));
         Ok(guard.release().await?)
     });

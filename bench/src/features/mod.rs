@@ -30,7 +30,7 @@ const KEYS: u64 = 256;
 
 pub type Prepare = fn(Setting) -> BoxFuture<'static, Result<Pair>>;
 
-pub const ALL: [(&str, Prepare); 19] = [
+pub const ALL: [(&str, Prepare); 20] = [
     ("grpc_limit", |it| Box::pin(layers::grpc_limit(it))),
     ("grpc_cache", |it| Box::pin(layers::grpc_cache(it))),
     ("grpc_session", |it| Box::pin(layers::grpc_session(it))),
@@ -42,7 +42,8 @@ pub const ALL: [(&str, Prepare); 19] = [
     ("calendar", |it| Box::pin(limits::calendar(it))),
     ("settle_call", |it| Box::pin(limits::settle(it))),
     ("settle_body", |it| Box::pin(layers::settle_body(it))),
-    ("locker", |it| Box::pin(locks::locker(it))),
+    ("locker", |it| Box::pin(locks::locker(it, Duration::ZERO))),
+    ("locker_patient", |it| Box::pin(locks::locker(it, Duration::from_secs(5)))),
     ("cache_get", |it| Box::pin(cache::get(it))),
     ("cache_set", |it| Box::pin(cache::set(it))),
     ("many_hits", |it| Box::pin(cache::many(it, true))),

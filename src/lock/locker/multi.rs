@@ -20,6 +20,8 @@ use crate::naming::Names;
 
 const MAX_KEYS: usize = 1000;
 
+const TIME_TO_GIVE_WAY: Duration = Duration::from_millis(100);
+
 /// Holds several locks, and keeps them renewed, until it is released or dropped.
 ///
 /// It counts as lost as soon as one of them is.
@@ -31,7 +33,8 @@ impl Locker {
     ///
     /// The keys may come in any order, repeat, and be on different shards. They are waited for in
     /// the order of their bytes, so that calls never wait for each other in a circle. If all are
-    /// free, any number takes two round trips.
+    /// free, any number takes two round trips. With a `wait` under 100 ms each takes one, so that
+    /// one of several calls always wins.
     ///
     /// ```no_run
     /// # async fn example(locker: redis_layers::lock::Locker) -> redis_layers::Result<()> {
@@ -58,8 +61,9 @@ impl Locker {
                 let wait = wait.saturating_sub(start.elapsed());
                 let inner = self.take_one(&name, Mode::Exclusive, wait).await?;
                 taken.0.insert(name, LockGuard { inner });
-                // Only now, so that one of several calls for the same keys gets them all.
-                if taken.0.len() == 1 && left.len() > 1 {
+                // Calls for the same keys meet at the first. Others may get a share each, and then need
+                // time for one of them to give way.
+                if taken.0.len() == 1 && left.len() > 1 && wait >= TIME_TO_GIVE_WAY {
                     Box::pin(self.take_free(&mut left, &mut taken)).await?;
                 }
             }

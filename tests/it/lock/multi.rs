@@ -52,18 +52,28 @@ async fn a_call_that_waits_holds_only_the_keys_before_that_one() {
 }
 
 #[tokio::test]
-async fn of_calls_for_the_same_keys_one_gets_them() {
+async fn of_calls_that_overlap_and_do_not_wait_one_wins() {
     let backend = Backend::shared();
     let lockers = [replica(&backend).await, replica(&backend).await];
-    let keys = || (0..40).map(u32::to_be_bytes);
-    for _ in 0..10 {
-        let tries = lockers
-            .each_ref()
-            .map(|it| it.lock_all(keys(), Duration::ZERO));
+    for _ in 0..20 {
+        let tries = (0_u32..).zip(&lockers).map(|(own, locker)| {
+            let keys = [own].into_iter().chain(10..30).map(u32::to_be_bytes);
+            locker.lock_all(keys, Duration::ZERO)
+        });
         let mut guards = Vec::from_iter(join_all(tries).await.into_iter().flatten());
         assert_eq!(guards.len(), 1);
         guards.remove(0).release().await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn many_free_keys_take_few_calls() {
+    let backend = Backend::private();
+    let (locker, keys) = (replica(&backend).await, (0..100).map(u32::to_be_bytes));
+    locker.try_lock("a").await.unwrap().release().await.unwrap();
+    let before = backend.calls("evalsha");
+    let _guard = locker.lock_all(keys, PATIENCE).await.unwrap();
+    assert!(backend.calls("evalsha") - before < 20);
 }
 
 #[tokio::test]
