@@ -104,7 +104,8 @@ impl Session {
     /// Signs a user in: rotates the ID, starts the absolute timeout again and adds the session to
     /// the user's [`Sessions`](crate::session::Sessions).
     ///
-    /// An anonymous visitor's fields stay. If another user was signed in, all fields are removed.
+    /// An anonymous visitor's fields stay. If another user was signed in, all fields are removed,
+    /// also those that this request has set for that user. So insert the new user's afterwards.
     ///
     /// If a login form is sent twice within 10 seconds, each answer has a session with the
     /// visitor's fields.
