@@ -166,7 +166,8 @@ impl Admission for Locking {
 
     fn hand_over(lease: Option<&Arc<Lease>>, request: &mut Extensions) {
         if let Some(lease) = lease {
-            request.insert(HeldLock::keeping(lease));
+            let held = HeldLock::keeping(lease).inside(request.remove());
+            request.insert(held);
         }
     }
 }

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::select_all;
+
 use crate::error::Result;
 use crate::lease::held::{Lease, LeaseGuard};
 
@@ -66,9 +69,11 @@ debug_fields!(LockGuard, |it| held: it.held());
 /// Only [`LockGuard::release`] and the end of a leader's term do not wait for the clones.
 ///
 /// Behind a [`LockLayer`](crate::lock::LockLayer) it is a request extension, and an axum extractor.
+/// Behind several it keeps all their locks, is lost with any, and has the fence of the innermost.
 pub struct HeldLock {
     lease: Arc<Lease>,
     is_keeper: bool,
+    outer: Option<Box<Self>>,
 }
 
 impl HeldLock {
@@ -77,7 +82,17 @@ impl HeldLock {
         Self {
             lease: Arc::clone(lease),
             is_keeper: true,
+            outer: None,
         }
+    }
+
+    pub(crate) fn inside(mut self, outer: Option<Self>) -> Self {
+        self.outer = outer.map(Box::new);
+        self
+    }
+
+    fn leases(&self) -> impl Iterator<Item = &Lease> {
+        std::iter::successors(Some(self), |held| held.outer.as_deref()).map(|held| &*held.lease)
     }
 
     /// One that only reports on the lock.
@@ -85,6 +100,7 @@ impl HeldLock {
         Self {
             lease,
             is_keeper: false,
+            outer: None,
         }
     }
 
@@ -105,12 +121,12 @@ impl HeldLock {
     ///
     /// It turns true before the lease can have ended in Redis, and stays true.
     pub fn is_lost(&self) -> bool {
-        self.lease.has_ended()
+        self.leases().any(Lease::has_ended)
     }
 
     /// Waits until [`is_lost`](Self::is_lost) is true.
     pub async fn lost(&self) {
-        self.lease.ended().await;
+        select_all(self.leases().map(|lease| lease.ended().boxed())).await;
     }
 }
 
@@ -129,10 +145,11 @@ impl HeldLock {
 
 impl Clone for HeldLock {
     fn clone(&self) -> Self {
-        match self.is_keeper {
+        let own = match self.is_keeper {
             true => Self::keeping(&self.lease),
             false => Self::watching(Arc::clone(&self.lease)),
-        }
+        };
+        own.inside(self.outer.as_deref().cloned())
     }
 }
 

@@ -136,3 +136,22 @@ async fn a_reserve_that_leaves_nothing_fails_every_request() {
     assert!(log.count("leaves none") > 0);
     assert_eq!(site.get("/").send().await.status, 500);
 }
+
+#[tokio::test]
+async fn work_that_outlasts_its_request_keeps_the_locks_of_all_layers() {
+    let backend = Backend::shared();
+    let (redis, other) = (backend.connect().await, replica(&backend).await);
+    let lock_on = |name| LockLayer::new(&redis, NAME, Key::path_param(name));
+    let (sender, mut kept) = tokio::sync::mpsc::unbounded_channel();
+    let transfer = move |lock: HeldLock| std::future::ready(sender.send(lock).unwrap());
+    let transfer = post(transfer).route_layer((lock_on("from"), lock_on("to")));
+    let site = Site::axum(Router::new().route("/{from}/{to}", transfer)).await;
+    assert_eq!(site.post("/ann/bob").send().await.status, 200);
+    let lock = kept.recv().await.unwrap();
+    for key in ["ann", "bob"] {
+        assert_eq!(kind(other.try_lock(key).await), ErrorKind::Busy, "{key}");
+    }
+    assert!(!lock.is_lost());
+    drop(lock);
+    until_no_keys(&backend).await;
+}
