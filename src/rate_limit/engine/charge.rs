@@ -31,6 +31,8 @@ pub(crate) struct Charge {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum WhileDown {
     Fail,
+    /// It goes unchecked, and the others are decided as far as they can be.
+    Allow,
     LimitLocally,
 }
 
@@ -138,7 +140,7 @@ impl Charge {
         match asked {
             // A refusal stands, whatever the server that failed would have said.
             Err(error) if !self.shares.iter().any(Share::refuses) => {
-                self.fall_back(error, operation.takes())
+                Box::pin(self.fall_back(error, operation.takes())).await
             }
             _ => Ok(Basis::Redis),
         }
@@ -158,7 +160,26 @@ impl Charge {
         asked
     }
 
-    pub(crate) fn fall_back(&mut self, error: Error, takes: bool) -> Result<Basis> {
+    /// Decides the shares that Redis has not. If the request then stops, no other stays charged.
+    pub(crate) async fn fall_back(&mut self, error: Error, takes: bool) -> Result<Basis> {
+        let may_pass = self.while_down == WhileDown::Allow && error.is_tolerable();
+        let basis = self.decide_without_redis(error, takes, may_pass);
+        if self.shares.iter().any(Share::refuses) || (basis.is_err() && !may_pass) {
+            self.shares.iter_mut().for_each(Share::put_back);
+            let paid = (self.shares.iter()).find(|it| matches!(it.payment, Payment::Redis(_)));
+            if let Some(redis) = paid.map(|share| share.limiter.redis()) {
+                let mut shares = self.shares.clone();
+                let refunding = async move {
+                    refund_paid(&mut shares).await;
+                    shares
+                };
+                self.shares = redis.spawn(Owner::RateLimit, refunding).await?;
+            }
+        }
+        basis
+    }
+
+    fn decide_without_redis(&mut self, error: Error, takes: bool, may_pass: bool) -> Result<Basis> {
         if takes {
             for share in self.shares.iter_mut().filter(|share| !share.is_decided()) {
                 share.refuse_if_known();
@@ -179,7 +200,9 @@ impl Charge {
                 has_fallen_back = true;
             }
         }
-        if has_fallen_back {
+        let is_decided =
+            self.shares.iter().all(Share::is_decided) || self.shares.iter().any(Share::refuses);
+        if has_fallen_back && (is_decided || may_pass) {
             return Ok(Basis::Fallback);
         }
         if takes {

@@ -106,14 +106,13 @@ impl Charge {
         }
 
         let outcome = take_each_turn(&mut self.shares, patience, missed).await;
-        let basis = match outcome {
-            Ok(()) => Basis::Redis,
-            Err(error) => self.fall_back(error, true)?,
-        };
+        if let Err(error) = outcome {
+            return self.fall_back(error, true).await;
+        }
         if self.shares.iter().any(Share::refuses) {
             refund_paid(&mut self.shares).await;
         }
-        Ok(basis)
+        Ok(Basis::Redis)
     }
 }
 

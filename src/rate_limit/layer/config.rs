@@ -12,7 +12,7 @@ use super::headers::HeaderFormat;
 use super::policy::{Cost, FromRequest, Policy, Quotas};
 use super::routes::Routes;
 use crate::error::{Error, Result};
-use crate::middleware::Options;
+use crate::middleware::{OnFailure, Options};
 use crate::rate_limit::engine::charge::WhileDown;
 use crate::rate_limit::quota::plan::fit_one_decision;
 use crate::telemetry::LogThrottle;
@@ -83,6 +83,7 @@ impl Config {
     pub(super) fn while_down(&self) -> WhileDown {
         match self.options.on_failure {
             None => WhileDown::LimitLocally,
+            Some(OnFailure::Allow) => WhileDown::Allow,
             Some(_) => WhileDown::Fail,
         }
     }

@@ -58,9 +58,15 @@ fn resets(
     let names = headers.keys().map(HeaderName::as_str).filter(|name| {
         (name.contains("ratelimit") || name.contains("rate-limit")) && name.contains("reset")
     });
-    let paired = names
-        .filter(is_used_up)
-        .flat_map(|name| texts(headers, name));
+    let paired = names.filter(is_used_up).flat_map(move |name| {
+        let in_millis =
+            move |text| number(text).filter(|&it| it < UNIX_SECONDS && name.ends_with("-ms"));
+        texts(headers, name).filter_map(move |text| {
+            in_millis(text)
+                .map(millis)
+                .or_else(|| time_until(text, sent))
+        })
+    });
 
     // The IETF's `RateLimit: "api";r=0;t=30`.
     let items = texts(headers, "ratelimit").flat_map(|list| list.split(','));
@@ -68,7 +74,7 @@ fn resets(
         let parameter = |name: &str| item.split(';').find_map(|it| it.trim().strip_prefix(name));
         parameter("t=").filter(|_| parameter("r=") == Some("0"))
     });
-    (paired.chain(listed)).filter_map(move |text| time_until(text, sent))
+    paired.chain(listed.filter_map(move |text| time_until(text, sent)))
 }
 
 fn longest(pauses: impl Iterator<Item = Duration>) -> Option<Duration> {
@@ -194,6 +200,10 @@ mod tests {
         let lone = [("x-ratelimit-reset", "9")];
         assert_eq!([millis(429, &lone), millis(403, &lone)], [Some(9000), None]);
         assert_eq!(millis(429, &[lone[0], ("retry-after", "2")]), Some(2000));
+        assert_eq!(
+            millis(429, &[("x-rate-limit-time-reset-ms", "15000")]),
+            Some(15_000)
+        );
         let draft = ("ratelimit", r#""day";r=5;t=900, "second"; r=0; t=2"#);
         assert_eq!(millis(429, &[draft]), Some(2000));
         assert_eq!(millis(429, &[("x-ms-retry-after-ms", "40")]), Some(40));

@@ -77,3 +77,35 @@ async fn the_fallback_counts_each_key_until_redis_is_back() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_request_that_stops_for_a_server_that_is_down_is_charged_on_no_other() {
+    let (up, down) = (Backend::shared(), Backend::private());
+    let tenants = RateLimiter::new(&up.connect().await, "tenants", Quota::per_day(10));
+    let users = RateLimiter::new(&down.connect().await, "users", Quota::per_day(10));
+    down.server().kill();
+    let failed = tenants.attempt("acme").and(&users, "ann").check().await;
+    assert!(failed.unwrap_err().is_outage());
+    assert_eq!(tenants.peek("acme").await.unwrap().remaining(), 10);
+
+    let users = users.fallback(Quota::per_day(1));
+    for is_allowed in [true, false, false] {
+        let decision = tenants.attempt("acme").and(&users, "ann").check().await;
+        assert_eq!(decision.unwrap().is_allowed(), is_allowed);
+    }
+    assert_eq!(tenants.peek("acme").await.unwrap().remaining(), 9);
+}
+
+#[tokio::test]
+async fn one_limiters_fallback_does_not_stand_in_for_another() {
+    let backend = Backend::private();
+    let redis = backend.connect().await;
+    let budget = RateLimiter::new(&redis, "budget", Quota::per_day(10));
+    let pace = RateLimiter::new(&redis, "pace", Quota::per_day(10)).fallback(Quota::per_day(1));
+    backend.server().kill();
+    let joint = budget.attempt("ann").and(&pace, "ann").check().await;
+    assert!(joint.unwrap_err().is_outage());
+    assert!(pace.check("ann").await.unwrap().is_allowed());
+    let refused = budget.attempt("ann").and(&pace, "ann").check().await;
+    assert!(!refused.unwrap().is_allowed());
+}
