@@ -1,6 +1,6 @@
 //! A quota and a breaker for each ordering key.
 
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use redis_layers::ErrorKind;
 use redis_layers::breaker::{Breaker, BreakerState};
@@ -183,4 +183,25 @@ async fn mistakes_are_named() {
     assert_eq!(log.count("has no ordering key"), 1);
     let dead = queue.group(GROUP).wait(&ids[0], PATIENCE).await.unwrap();
     assert!(dead.unwrap().last_error().unwrap().contains("window"));
+}
+
+#[tokio::test]
+async fn a_key_with_a_quota_of_0_asks_again_within_a_minute() {
+    let redis = Backend::shared().connect().await;
+    let (queue, limiter) = (
+        Queue::new(&redis, "jobs"),
+        RateLimiter::new(&redis, "calls", Quota::per_day(1)),
+    );
+    let id = queue
+        .enqueue_job(&of("suspended", 1))
+        .await
+        .unwrap()
+        .id()
+        .clone();
+    let worker = (queue.worker(GROUP)).rate_limit_by_key(&limiter, |_| Some(Quota::per_day(0)));
+    let _worker = Running::start(worker, async |_| Ok(()));
+    let group = queue.group(GROUP);
+    until_waiting(&group, 1).await;
+    let due_at = group.status(&id).await.unwrap().unwrap().due_at().unwrap();
+    assert!(due_at <= SystemTime::now() + Duration::from_secs(61));
 }

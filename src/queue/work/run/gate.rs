@@ -111,7 +111,7 @@ impl Request {
         let unit = match self.attempt {
             Some(attempt) => match attempt.check().await.map_err(cannot_ask)? {
                 decision if decision.is_allowed() => Some(decision),
-                refusal => return Err(wait(refusal.retry_after().unwrap_or(PAUSE_WITHOUT_QUOTA))),
+                refusal => return Err(wait(pause_after(&refusal))),
             },
             None => None,
         };
@@ -121,6 +121,19 @@ impl Request {
             #[cfg(feature = "breaker")]
             permit,
         }))
+    }
+}
+
+#[cfg(feature = "rate-limit")]
+fn pause_after(refusal: &Decision) -> Duration {
+    let pause = refusal.retry_after().unwrap_or_default();
+    match refusal
+        .usages()
+        .iter()
+        .any(|usage| usage.quota().limit() == 0)
+    {
+        true => pause.min(PAUSE_WITHOUT_QUOTA),
+        false => pause,
     }
 }
 
