@@ -79,7 +79,7 @@ impl BloomFilter {
     /// the item is added in the background when Redis takes it. Until then only other handles may
     /// deny it.
     ///
-    /// If readers must find the item from the moment of its commit, insert it before that as well.
+    /// Insert it before its commit as well, or a request that ends in between leaves it denied.
     /// A key of the filter that has missed over 16,384 inserts is dropped, and answers "perhaps"
     /// until the next rebuild.
     pub async fn insert(&self, item: impl AsRef<[u8]>) -> Result<()> {

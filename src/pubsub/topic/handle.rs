@@ -118,8 +118,8 @@ impl<T: 'static> Topic<T> {
 
     /// The last `count` messages of the history, oldest first. `count` may be 1,000 at most.
     ///
-    /// Subscribe after the last one's ID to miss nothing, or after [`MessageId::ZERO`] if there is none.
-    /// Messages that do not decode are left out.
+    /// To miss nothing, subscribe after the last one's ID. If there may be none, read
+    /// [`last_id`](Self::last_id) first, for that case. Messages that do not decode are left out.
     pub async fn latest(&self, count: usize) -> Result<Vec<(MessageId, T)>>
     where
         T: Send,

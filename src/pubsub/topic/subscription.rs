@@ -167,7 +167,8 @@ impl<T: 'static> TopicSubscription<T> {
     /// The events for axum's `Sse`, each with the `text` of its message and its ID.
     ///
     /// The first has only an ID, so that a browser can resume even if its connection breaks before
-    /// any message. A [`Missed`] becomes an event of the type `missed`.
+    /// any message. A [`Missed`] becomes an event of the type `missed`. An empty text is sent as a
+    /// space, since a browser would drop it.
     pub fn into_events(
         mut self,
         mut text: impl FnMut(T) -> String + Send + 'static,
@@ -182,6 +183,7 @@ impl<T: 'static> TopicSubscription<T> {
                     Err(missed) => (Event::default().event("missed"), missed.to_string()),
                 };
                 let event = event.id(self.last_id().to_string());
+                let data = if data.is_empty() { " " } else { &data };
                 // An event has one kind of line break.
                 event.data(data.replace("\r\n", "\n").replace('\r', "\n"))
             });

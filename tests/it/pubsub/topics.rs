@@ -3,7 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use axum::response::{IntoResponse, Sse};
+use futures_util::StreamExt;
 use http::HeaderMap;
+use http_body_util::BodyExt;
 use redis_layers::ErrorKind;
 use redis_layers::pubsub::{MessageId, Missed, Topic, TopicSubscription};
 
@@ -387,5 +390,18 @@ async fn the_history_is_paged_backwards_past_what_does_not_decode() {
     assert_eq!(
         other.latest(1001).await.unwrap_err().kind(),
         ErrorKind::InvalidInput
+    );
+}
+
+#[tokio::test]
+async fn each_message_is_an_event_with_data_even_if_its_text_is_empty() {
+    let [topic, _] = two_instances(&Backend::shared(), |topic| topic).await;
+    let (start, ids) = (topic.last_id().await.unwrap(), publish(&topic, 0..2).await);
+    let events = (after(&topic, start).await).into_events(|count| "a\r\nb".repeat(count as usize));
+    let body = Sse::new(events.take(3)).into_response().into_body();
+    let (empty, lines) = (ids[0], ids[1]);
+    assert_eq!(
+        body.collect().await.unwrap().to_bytes(),
+        format!("id: {start}\n\nid: {empty}\ndata:  \n\nid: {lines}\ndata: a\ndata: b\n\n")
     );
 }
