@@ -43,7 +43,9 @@ pub const ALL: [(&str, Prepare); 20] = [
     ("settle_call", |it| Box::pin(limits::settle(it))),
     ("settle_body", |it| Box::pin(layers::settle_body(it))),
     ("locker", |it| Box::pin(locks::locker(it, Duration::ZERO))),
-    ("locker_patient", |it| Box::pin(locks::locker(it, Duration::from_secs(5)))),
+    ("locker_patient", |it| {
+        Box::pin(locks::locker(it, Duration::from_secs(5)))
+    }),
     ("cache_get", |it| Box::pin(cache::get(it))),
     ("cache_set", |it| Box::pin(cache::set(it))),
     ("many_hits", |it| Box::pin(cache::many(it, true))),

@@ -33,7 +33,7 @@ macro_rules! loads {
 
 pub const LOADS: &[(&str, Load)] = loads![
     quotas, log, session, user, value, variants, tags, replay, line, jobs, tracked, trim, board,
-    bloom, message
+    bloom, message, publishers
 ];
 
 /// Text whose JSON has `bytes`.
@@ -258,6 +258,19 @@ async fn message(rig: Rig) -> Result<()> {
     watched.set(&message).await?;
     let values = try_join_all((0..256).map(|_| watched.get())).await?;
     ensure!(values.iter().all(|value| value.as_ref() == Some(&message)));
+    Ok(())
+}
+
+/// So many at once that the batches are full: of small messages, and then by their bytes.
+async fn publishers(rig: Rig) -> Result<()> {
+    let channel = Channel::new(&rig.redis, "news");
+    let mut subscription = channel.subscribe().await?;
+    for message in [text(100), text(2000)].iter().cycle().take(16) {
+        try_join_all((0..1000).map(|_| channel.publish(message))).await?;
+        for _ in 0..1000 {
+            ensure!(subscription.recv().await?.value() == message);
+        }
+    }
     Ok(())
 }
 
