@@ -20,8 +20,8 @@ use crate::telemetry::{self, Labelled, LogThrottle};
 
 const MAX_KEY_SIZE: usize = 4096;
 
-/// How many keys of one call are with Redis at once. It is as many as a batcher sends at once.
-pub(super) const WINDOW: usize = 1024;
+/// How many lookups of one `get_many` are under way at once.
+const WINDOW: usize = 512;
 
 type Selector = dyn Fn(&[u8]) -> bool + Send + Sync;
 
@@ -90,7 +90,7 @@ impl Engine {
         }
     }
 
-    /// As [`look_up`](Self::look_up), for each of up to [`WINDOW`] keys.
+    /// As [`look_up`](Self::look_up), for all of `keys` at once.
     pub(super) async fn look_up_many(
         &self,
         keys: &[impl AsRef<str> + Sync],

@@ -11,13 +11,16 @@ use foldhash::{HashMap, HashMapExt};
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, StreamExt, stream};
 
-use super::engine::{Engine, WINDOW, check_key};
+use super::engine::{Engine, check_key};
 use super::read::{Loaded, Loading};
 use super::value::Value;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Entry, Fill, Turn, Waiter};
 
 const MAX_KEYS: usize = 10_000;
+
+/// How many keys of one call are with Redis at once. It is as many as a batcher sends at once.
+const WINDOW: usize = 1024;
 
 type Rows = Vec<(String, Value)>;
 pub(super) type BatchLoad = Arc<dyn Fn(Vec<String>) -> Loading<'static, Rows> + Send + Sync>;

@@ -174,11 +174,10 @@ impl WaitingRoomLayer {
 /// from which site they ask.
 fn is_browser(request: &Parts) -> bool {
     let header = |name| request.headers.get(name).map(HeaderValue::as_bytes);
-    match header("sec-fetch-site") {
-        Some(b"cross-site") => {
-            request.method.is_safe() && header("sec-fetch-dest") == Some(b"document")
-        }
-        site => site.is_some(),
+    match (header("sec-fetch-site"), header("sec-fetch-dest")) {
+        (None, _) | (_, Some(b"manifest")) => false,
+        (Some(b"same-origin"), _) => true,
+        (_, destination) => request.method.is_safe() && destination == Some(b"document"),
     }
 }
 

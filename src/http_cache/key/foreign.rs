@@ -23,16 +23,14 @@ const LOGIN_TYPES: [&str; 11] = [
     "UserInfo",
 ];
 
-/// The same for a session, and for a token that must match a header which is yet to be set.
-const SESSION_TYPES: [&str; 7] = [
-    "CookieJar",
-    "Cookies",
-    "Csrf",
-    "CsrfToken",
-    "Nonce",
-    "Session",
-    "SessionId",
-];
+/// The same for a token that must match a header which is yet to be set.
+const TOKEN_TYPES: [&str; 5] = ["CookieJar", "Cookies", "Csrf", "CsrfToken", "Nonce"];
+
+/// And for a session, which may also be how the application names its login.
+const SESSION_TYPES: [&str; 2] = ["Session", "SessionId"];
+
+/// Crates whose `Session` is a connection or a model, and belongs to no visitor.
+const CLIENT_CRATES: [&str; 5] = ["cassandra_cpp", "cdrs_tokio", "ort", "scylla", "zenoh"];
 
 /// The types in a name such as `Arc<User<Admin>>`. Of several parameters, only the last is one.
 fn types_in(name: &str) -> impl Iterator<Item = &str> {
@@ -65,14 +63,14 @@ pub(crate) struct ForeignSession {
 
 impl ForeignSession {
     #[cfg(not(feature = "tower-sessions015"))]
-    pub(crate) fn of(request: &Parts) -> Self {
+    pub(crate) fn of(request: &Parts, is_keyed_by_user: bool) -> Self {
         Self {
-            is_opaque: has_foreign(&request.extensions, |_| false),
+            is_opaque: has_foreign(&request.extensions, is_keyed_by_user, |_| false),
         }
     }
 
     #[cfg(feature = "tower-sessions015")]
-    pub(crate) fn of(request: &Parts) -> Self {
+    pub(crate) fn of(request: &Parts, is_keyed_by_user: bool) -> Self {
         let session = request
             .extensions
             .get::<tower_sessions_core::Session>()
@@ -84,7 +82,7 @@ impl ForeignSession {
             _ => false,
         };
         Self {
-            is_opaque: has_foreign(&request.extensions, is_known),
+            is_opaque: has_foreign(&request.extensions, is_keyed_by_user, is_known),
             jar: jar.map(|jar| (jar.clone(), contents(jar))),
             session,
         }
@@ -104,13 +102,19 @@ impl ForeignSession {
 }
 
 /// `is_known` is asked about the name of a crate.
-fn has_foreign(request: &Extensions, is_known: impl Fn(&str) -> bool) -> bool {
+fn has_foreign(
+    request: &Extensions,
+    is_keyed_by_user: bool,
+    is_known: impl Fn(&str) -> bool,
+) -> bool {
     let is_foreign = |path: &str| {
         let origin = path.split("::").next().unwrap_or_default();
+        let ends_in = |ends: &[&str]| ends.iter().any(|end| path.ends_with(end));
         let is_session = ["cookie", "csrf", "session"]
             .iter()
             .any(|it| origin.contains(it))
-            || SESSION_TYPES.iter().any(|end| path.ends_with(end));
+            || ends_in(&TOKEN_TYPES)
+            || (ends_in(&SESSION_TYPES) && !is_keyed_by_user && !CLIENT_CRATES.contains(&origin));
         is_session && origin != env!("CARGO_CRATE_NAME") && !is_known(origin)
     };
     has_extension(request, |name| types_in(name).any(is_foreign))

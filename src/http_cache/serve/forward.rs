@@ -130,7 +130,10 @@ impl<S, B> Exchange<S, B> {
         let (engine, lookup, reason) = (self.engine, Arc::new(self.lookup), forwarding.reason);
         let asked = Arc::new(self.request.headers.clone());
         let privacy = Privacy::of(&mut self.request.extensions);
-        let foreign = Arc::new(ForeignSession::of(&self.request));
+        let foreign = Arc::new(ForeignSession::of(
+            &self.request,
+            engine.config.user.is_some(),
+        ));
         let filling = Filling::new(
             &engine,
             &lookup,

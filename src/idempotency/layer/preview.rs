@@ -10,13 +10,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future, stream};
 use http::Response;
+use http::header::CONTENT_LENGTH;
 use http::response::Parts;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{BodyStream, StreamBody};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::error::{BoxError, Error, ErrorKind};
-use crate::middleware::ResponseBody;
+use crate::middleware::{Rejection, ResponseBody};
 use crate::runtime::sleep;
 
 /// A response that is recorded within this time leaves in one piece, and can still be replaced.
@@ -47,7 +48,10 @@ impl Preview {
 
     /// Gives what takes the response's data.
     pub(super) fn begin(self, head: &Parts, size: &SizeHint) -> impl FnMut(Bytes) + use<> {
-        let sender = size.exact().is_none().then(|| {
+        // With a length, the client would have its whole response before the record is made.
+        let has_length = size.exact().is_some() || head.headers.contains_key(CONTENT_LENGTH);
+        let is_stream = !has_length && head.extensions.get::<Rejection>().is_none();
+        let sender = is_stream.then(|| {
             let (head, (sender, data)) = (head.clone(), mpsc::unbounded_channel());
             let _ = self.0.send(Begun { head, data });
             sender

@@ -12,6 +12,7 @@ use super::client_ip::ClientIp;
 use super::{Key, Nature, NoKey, Source, absent, invalid, push_text, set_up_wrongly, unidentified};
 use crate::middleware::host::{original_uri, route};
 use crate::middleware::rejection::{Rejection, RejectionKind};
+use crate::middleware::shell::outbound::is_outbound;
 use crate::naming::{canonicalise, names_credential, push_path};
 
 impl Key {
@@ -105,18 +106,15 @@ impl Key {
 
     /// The host that the request is for, in lower case and without a port or a final dot.
     ///
-    /// A request that names two different hosts is refused.
+    /// A request that names two different hosts is refused. In an outbound layer, only the URI counts.
     pub fn host() -> Self {
         Self::from_request(|request, out| {
-            let (target, received) = (request.uri.authority(), original_uri(request).authority());
-            // A request that is being forwarded still has the host that it came for.
-            if let Some(upstream) = target.filter(|_| target != received) {
-                out.append(&mut host_name(upstream.host()));
+            // A request that is being forwarded may still name the host that it came for.
+            if let Some(upstream) = request.uri.host().filter(|_| is_outbound(request)) {
+                out.append(&mut host_name(upstream));
                 return Ok(());
             }
-            let target = received
-                .map(Authority::host)
-                .map(|host| Ok(host_name(host)));
+            let target = original_uri(request).host().map(|host| Ok(host_name(host)));
             let lines = request.headers.get_all(HOST).iter();
             let lines = lines.map(|line| line.as_bytes().trim_ascii());
             let headers = lines.filter(|line| !line.is_empty()).map(|line| {

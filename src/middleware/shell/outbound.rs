@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use http::request::Parts;
 use http::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -66,7 +67,8 @@ where
         self.inner.poll_ready(cx).map_err(Into::into)
     }
 
-    fn call(&mut self, request: Request<B>) -> Self::Future {
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        request.extensions_mut().insert(Outbound);
         let response = self.inner.call(request);
         Box::pin(async move {
             let mut response = response.await.map_err(Into::into)?;
@@ -76,6 +78,14 @@ where
             }
         })
     }
+}
+
+#[derive(Clone)]
+struct Outbound;
+
+/// Whether the request is on its way to another server.
+pub(crate) fn is_outbound(request: &Parts) -> bool {
+    request.extensions.get::<Outbound>().is_some()
 }
 
 fn error_of(rejection: Rejection) -> BoxError {

@@ -371,7 +371,7 @@ async fn an_upload_that_breaks_off_is_no_failure_of_the_upstream() {
 #[tokio::test]
 async fn a_forwarded_request_counts_for_the_host_that_it_goes_to() {
     let layer = BreakerLayer::new(&Backend::shared().connect().await, "api", Key::host());
-    let upstreams = tower::service_fn(async |request: Request<Body>| {
+    let upstreams = tower::service_fn(|request: Request<Body>| async move {
         let status = if request.uri().host() == Some("down.test") {
             502
         } else {
@@ -379,10 +379,15 @@ async fn a_forwarded_request_counts_for_the_host_that_it_goes_to() {
         };
         Ok::<_, Infallible>(StatusCode::from_u16(status).unwrap().into_response())
     });
-    let client = layer.failures_in_a_row(1).open_for(HOUR).layer(upstreams);
+    let client = layer
+        .failures_in_a_row(1)
+        .open_for(HOUR)
+        .outbound()
+        .layer(upstreams);
     let forward = move |Path(host): Path<String>, mut request: Request<Body>| {
         *request.uri_mut() = format!("http://{host}.test/").parse().unwrap();
-        client.clone().oneshot(request)
+        let answer = client.clone().oneshot(request);
+        answer.map(|answer| answer.map_or(StatusCode::SERVICE_UNAVAILABLE, |it| it.status()))
     };
     let gateway = Site::axum(Router::new().route("/{host}", get(forward))).await;
     for (target, status) in [("/down", 502), ("/up", 200), ("/down", 503)] {

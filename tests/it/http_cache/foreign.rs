@@ -6,6 +6,7 @@ use axum::extract::Request;
 use axum::middleware::map_request;
 use axum::routing::get;
 use axum::{Extension, Router};
+use redis_layers::Key;
 use tower_cookies::{Cookie, CookieManagerLayer, Cookies};
 use tower_sessions::{MemoryStore, Session, SessionManagerLayer};
 
@@ -119,4 +120,17 @@ async fn a_token_or_a_login_of_the_applications_own_is_in_nobody_elses_page() {
     check(|id| Arc::new(GuestSession(id)), |it| &it.0).await;
     check(Claims, |it| &it.0).await;
     check(UserInfo, |it| &it.0).await;
+}
+
+#[tokio::test]
+async fn a_session_of_the_applications_own_can_be_the_users_key() {
+    #[derive(Clone)]
+    struct LoginSession(u8);
+
+    let by_user = Key::extension(|session: &LoginSession| session.0);
+    let cache = layer(&Backend::shared().connect().await).key_by_user(by_user);
+    let router = Router::new().route("/", get("mine"));
+    let site = Site::axum(router.layer((Extension(LoginSession(7)), cache))).await;
+    site.get("/").send().await;
+    assert_eq!(status(&site.get("/").send().await), "hit");
 }

@@ -174,7 +174,7 @@ async fn a_flood_of_reads_sends_no_cached_key_to_the_source() {
     let cache = Cache::<u8>::new(&backend.connect().await, "flags", HOUR);
     cache.set("k", &1).await.unwrap();
     // All of them are polled before Redis can answer the first.
-    let mut flood = Vec::from_iter((0..64).map(|_| Box::pin(cache.get_many(["k"; 1024]))));
+    let mut flood = Vec::from_iter((0..128).map(|_| Box::pin(cache.get_many(["k"; 512]))));
     flood
         .iter_mut()
         .for_each(|read| assert!(read.now_or_never().is_none()));

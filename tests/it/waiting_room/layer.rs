@@ -190,19 +190,21 @@ async fn a_browser_keeps_asking_through_an_outage_and_a_full_line_lets_nobody_in
 #[tokio::test]
 async fn a_browser_that_enters_at_once_has_its_whole_stay() {
     let (backend, clock) = Backend::with_clock();
-    let room = room(&backend, 3).await;
+    let room = room(&backend, 5).await;
     let site = site(&WaitingRoomLayer::from_room(room.clone())).await;
     let mut cookies = Vec::new();
     for (from, what) in [
         ("none", "document"),
         ("cross-site", "document"),
         ("cross-site", "image"),
+        ("same-site", "empty"),
+        ("same-origin", "manifest"),
     ] {
         let call = site.get("/").header("sec-fetch-site", from);
         cookies.extend(call.header("sec-fetch-dest", what).send().await.cookie());
     }
     pass(&room, &clock, 1..=40).await;
-    assert_eq!(positions(&room, "ab").await, [0, 1]);
+    assert_eq!(positions(&room, "abcd").await, [0, 0, 0, 1]);
     for cookie in &cookies[..2] {
         assert_eq!(place(&ask(&site, cookie).await), 0);
     }
