@@ -31,7 +31,7 @@ use crate::random;
 ///
 /// The cookie is `__Host-waiting-NAME`. Until it has come back once, a place lasts only 10 seconds,
 /// and such clients can fill only half of the line. Their stay lasts 30 seconds, unless they are
-/// browsers. A stay is renewed when a request begins, and not by a stream or a WebSocket.
+/// browsers that navigate or call their own origin. A stay is renewed when a request begins, and not by a stream or a WebSocket.
 #[derive(Clone, Debug)]
 pub struct WaitingRoomLayer(Arc<Config>);
 
@@ -176,7 +176,7 @@ fn is_browser(request: &Parts) -> bool {
     let header = |name| request.headers.get(name).map(HeaderValue::as_bytes);
     match (header("sec-fetch-site"), header("sec-fetch-dest")) {
         (None, _) | (_, Some(b"manifest")) => false,
-        (Some(b"same-origin"), _) => true,
+        (Some(b"same-origin"), _) | (Some(b"same-site"), Some(b"document")) => true,
         (_, destination) => request.method.is_safe() && destination == Some(b"document"),
     }
 }

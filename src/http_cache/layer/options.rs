@@ -41,7 +41,8 @@ use crate::store::LocalTier;
 /// - one with `Vary: *`, server-sent events, and a body that failed or lost its client;
 /// - one that changed a tower-sessions session or a tower-cookies jar. The cache sees that with the
 ///   feature `tower-sessions015`. Without it, and beside any other extension that is named like a
-///   session, a cookie jar, a CSRF token or a nonce, it stores only what is public;
+///   session, a cookie jar, a CSRF token or a nonce, it stores only what is public. A `key_by_user`
+///   lifts that for the application's own session type;
 /// - one that is not public, for a request with an extension whose type is named like `User` or
 ///   `Claims`, unless the layer has a `key_by_user`.
 ///
@@ -171,8 +172,8 @@ impl CacheLayer {
     /// reused only for sessions that agree in all that was read. One that is `private`, sets a
     /// cookie or changed the session is never stored.
     ///
-    /// Reads of a tower-sessions session cannot be seen, so `user` must cover all that a page takes
-    /// from one.
+    /// Reads of any other session, tower-sessions' or your own, cannot be seen. So `user` must cover
+    /// all that a page takes from one.
     ///
     /// A response that read over 64 fields is not stored. Fields such as `CDN-Cache-Control` are removed, and a
     /// handler's `public` stands only if the session had no part in the key or the response.

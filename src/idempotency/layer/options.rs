@@ -27,7 +27,8 @@ use crate::middleware::{Key, Options, layer_options};
 /// A replay lacks `Set-Cookie`, header values marked as sensitive, and fields about the first
 /// request, such as `RateLimit` and `X-Request-Id`. A replayed failure asks for no retry: it has no
 /// `Retry-After`, and its `grpc-retry-pushback-ms` is -1. An event stream or an upgrade is not
-/// stored, and its repeats get 500. Any other stream reaches its client while it is being stored.
+/// stored, and its repeats get 500. Any other stream of unknown length reaches its client while it
+/// is being stored.
 ///
 /// A timeout outside this layer does not stop the handler. One inside does, and its answer is
 /// stored. The handler keeps the `tracing` span, but not task-local values. The layer waits for the

@@ -18,15 +18,17 @@ pub(crate) struct Upload(Option<Arc<AtomicBool>>);
 impl Upload {
     /// Only the bodies of axum and tonic can be watched.
     pub(crate) fn watch(body: &mut dyn Any) -> Self {
-        let upload: Option<Self> = None;
         // Wrapped twice, the error of a length limit would no longer give 413.
         #[cfg(feature = "axum08")]
-        let upload =
-            upload.or_else(|| Self::watch_as(body, axum::Error::into_inner, axum::body::Body::new));
+        if let Some(upload) = Self::watch_as(body, axum::Error::into_inner, axum::body::Body::new) {
+            return upload;
+        }
         #[cfg(feature = "tonic014")]
-        let upload = upload.or_else(|| Self::watch_as(body, Into::into, tonic::body::Body::new));
+        if let Some(upload) = Self::watch_as(body, Into::into, tonic::body::Body::new) {
+            return upload;
+        }
         let _ = body;
-        upload.unwrap_or_default()
+        Self::default()
     }
 
     fn watch_as<B>(

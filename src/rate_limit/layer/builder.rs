@@ -259,7 +259,8 @@ impl RateLimitLayer {
     }
 
     /// [`RateLimiter::fallback`] for the limiter added last, in place of its usual quotas, such as
-    /// one instance's part of them. During an outage it comes before [`on_failure`](Self::on_failure).
+    /// one instance's part of them. During an outage it comes before [`on_failure`](Self::on_failure),
+    /// which still applies to the other limiters.
     #[must_use]
     pub fn fallback(self, quota: Quota) -> Self {
         self.map_last_limiter(|limiter| limiter.fallback(quota))

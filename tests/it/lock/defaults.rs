@@ -143,7 +143,7 @@ async fn work_that_outlasts_its_request_keeps_the_locks_of_all_layers() {
     let (redis, other) = (backend.connect().await, replica(&backend).await);
     let lock_on = |name| LockLayer::new(&redis, NAME, Key::path_param(name));
     let (sender, mut kept) = tokio::sync::mpsc::unbounded_channel();
-    let transfer = move |lock: HeldLock| std::future::ready(sender.send(lock).unwrap());
+    let transfer = move |lock: HeldLock| async move { sender.send(lock).unwrap() };
     let transfer = post(transfer).route_layer((lock_on("from"), lock_on("to")));
     let site = Site::axum(Router::new().route("/{from}/{to}", transfer)).await;
     assert_eq!(site.post("/ann/bob").send().await.status, 200);
