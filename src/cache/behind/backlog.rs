@@ -106,7 +106,8 @@ impl Backlog {
     /// So Redis refuses it from that time on, and a caller who is still waiting sends it again.
     pub(super) async fn push(&self, key: &str, value: &[u8], max_backlog: usize) -> Result<bool> {
         let keys = [&self.writes, &self.waiting, &self.version];
-        let mut patience = self.redis.timeout();
+        // A little less, since times are whole milliseconds and the deadline must come first.
+        let mut patience = self.redis.timeout() * 7 / 8;
         loop {
             let deadline = (*self.clock.lock()).map_or(0, |(time, read_at)| {
                 time + millis(read_at.elapsed() + patience)
