@@ -196,7 +196,8 @@ impl<B: Batch> Batcher<B> {
     /// polled, so the replies can be awaited one after the other.
     pub(crate) fn submit_now(&self, group: u64, request: B::Request) -> Submission<'_, B> {
         let waiting = Counted::new(&self.0.waiting, 1);
-        let route = self.queue(group, request, &waiting);
+        let size = B::size(&request);
+        let route = self.queue(group, request, size, &waiting);
         let route = route.unwrap_or_else(|error| Route::Alone(err(error).boxed()));
         Submission {
             batcher: self,
@@ -219,13 +220,14 @@ impl<B: Batch> Batcher<B> {
             let running = turn.of(run_alone(&self.0.batch, request));
             return Ok((Route::Alone(running.boxed()), waiting));
         }
-        Ok((self.queue(group, request, &waiting)?, waiting))
+        Ok((self.queue(group, request, size, &waiting)?, waiting))
     }
 
     fn queue(
         &self,
         group: u64,
         request: B::Request,
+        size: usize,
         waiting: &Counted<'_>,
     ) -> Result<Route<'_, B>> {
         let Turn { is_urgent, .. } = Turn::current();
@@ -236,7 +238,7 @@ impl<B: Batch> Batcher<B> {
         let (reply, receiver) = oneshot::channel();
         self.enqueue(Queued {
             group,
-            weight: B::size(&request).max(BATCH_WEIGHT / B::MAX_SIZE),
+            weight: size.max(BATCH_WEIGHT / B::MAX_SIZE),
             refused_at: (!is_urgent).then(|| Instant::now() + self.0.max_wait),
             request,
             reply,

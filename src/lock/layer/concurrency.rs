@@ -10,7 +10,6 @@ use futures_util::future::BoxFuture;
 use http::Extensions;
 use http::request::Parts;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -60,7 +59,7 @@ admitting_service!(
 ///
 /// It is a request extension, and an axum extractor.
 #[derive(Clone, Debug, Default)]
-pub struct HeldPermit(SmallVec<[HeldLock; 1]>);
+pub struct HeldPermit(Option<HeldLock>);
 
 crate::host_traits::axum_extractor!(
     HeldPermit,
@@ -253,7 +252,9 @@ impl Admission for Limiting {
 
     fn hand_over(lease: Option<&Arc<Lease>>, request: &mut Extensions) {
         let HeldPermit(kept) = request.get_or_insert_default();
-        kept.extend(lease.map(HeldLock::keeping));
+        if let Some(lease) = lease {
+            *kept = Some(HeldLock::keeping(lease).inside(kept.take()));
+        }
     }
 }
 

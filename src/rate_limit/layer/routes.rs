@@ -1,5 +1,6 @@
 //! Finds the route whose quotas apply to a request.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::iter::{once, once_with};
 use std::sync::Arc;
@@ -211,8 +212,9 @@ impl Routes {
 
     /// It covers every route below it that is not listed itself.
     fn catch_all(&self, method: &Method, path: &str) -> Option<&Arc<Plan>> {
+        let path = LazyCell::new(|| normal(path));
         let mut fitting = self.templates.iter().filter(|(known, _)| {
-            matches!(known.last(), Some(Segment::Rest(_))) && fits(known, &normal(path))
+            matches!(known.last(), Some(Segment::Rest(_))) && fits(known, &path)
         });
         fitting.find_map(|(_, plans)| plans.find(method))
     }
